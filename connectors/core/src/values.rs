@@ -1,0 +1,155 @@
+//! The Arrow types and special values on which all of farjoin agrees.
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit, i256};
+
+/// Places after the point in [`NUMERIC`].
+pub const NUMERIC_SCALE: i8 = 38;
+/// A number with no declared scale: 38 digits on either side of the point.
+pub const NUMERIC: DataType = DataType::Decimal256(DECIMAL256_MAX_PRECISION, NUMERIC_SCALE);
+pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+/// The zone that connectors put on instants.
+pub const UTC: &str = "UTC";
+
+pub fn timestamp_in(zone: &str) -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()))
+}
+
+/// The narrowest type for a declared `decimal(precision, scale)`.
+pub fn decimal_type(precision: i32, scale: i32) -> DataType {
+    let whole = (precision - scale).max(0);
+    let scale = scale.max(0);
+    match (u8::try_from((whole + scale).max(1)), i8::try_from(scale)) {
+        (Ok(precision), Ok(scale)) if precision <= DECIMAL128_MAX_PRECISION => DataType::Decimal128(precision, scale),
+        (Ok(precision), Ok(scale)) if precision <= DECIMAL256_MAX_PRECISION => DataType::Decimal256(precision, scale),
+        _ => NUMERIC,
+    }
+}
+
+/// Ten to the given power, if it fits.
+pub fn power_of_ten(exponent: u32) -> Option<i256> {
+    static POWERS: std::sync::LazyLock<Vec<i256>> = std::sync::LazyLock::new(|| {
+        std::iter::successors(Some(i256::ONE), |power| power.checked_mul(i256::from_i128(10))).collect()
+    });
+    POWERS.get(exponent as usize).copied()
+}
+
+/// Whether an unscaled decimal has at most `precision` digits.
+pub fn fits_precision(value: i256, precision: u8) -> bool {
+    power_of_ten(precision.into()).is_some_and(|bound| value < bound && value > bound.wrapping_neg())
+}
+
+/// Reads `-12.50` or `1.25e3` as an unscaled decimal. Unlike Arrow's parser, it never rounds.
+pub fn parse_decimal(text: &str, precision: u8, scale: i8) -> Option<i256> {
+    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
+        None => (text, 0),
+    };
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    if whole.is_empty() && fraction.is_empty() {
+        return None;
+    }
+    let fraction = fraction.trim_end_matches('0');
+    let mut digits = whole.bytes().chain(fraction.bytes()).map(|byte| char::from(byte).to_digit(10));
+    let leading = digits.by_ref().take(38).try_fold(0_i128, |sum, digit| Some(sum * 10 + i128::from(digit?)))?;
+    let value = digits.try_fold(i256::from_i128(leading), |sum, digit| {
+        sum.checked_mul(i256::from_i128(10))?.checked_add(i256::from_i128(digit?.into()))
+    })?;
+    let shift = i64::from(scale) + i64::from(exponent) - i64::try_from(fraction.len()).ok()?;
+    let value = rescale(value, shift)?;
+    fits_precision(value, precision).then(|| if mantissa.starts_with('-') { value.wrapping_neg() } else { value })
+}
+
+/// Multiplies by ten to the power of `shift`, unless that overflows or drops a digit.
+pub fn rescale(value: i256, shift: i64) -> Option<i256> {
+    if shift == 0 || value == i256::ZERO {
+        return Some(value);
+    }
+    let factor = power_of_ten(u32::try_from(shift.unsigned_abs()).ok()?)?;
+    if shift > 0 {
+        value.checked_mul(factor)
+    } else {
+        (value.wrapping_rem(factor) == i256::ZERO).then(|| value.wrapping_div(factor))
+    }
+}
+
+/// Reads a date as days since 1970, with the extremes standing for `infinity` and `-infinity`.
+pub fn parse_date(text: &str) -> Option<i32> {
+    match text {
+        "infinity" => Some(i32::MAX),
+        "-infinity" => Some(i32::MIN),
+        _ => {
+            let micros = parse_timestamp(text)?;
+            (micros % MICROS_PER_DAY == 0).then(|| i32::try_from(micros / MICROS_PER_DAY).ok())?
+        }
+    }
+}
+
+/// Reads `2024-03-01[ 12:30[:00[.5]][Z|+02:00]][ BC]` as microseconds since 1970 in UTC.
+pub fn parse_timestamp(text: &str) -> Option<i64> {
+    match text {
+        "infinity" => return Some(i64::MAX),
+        "-infinity" => return Some(i64::MIN),
+        _ => {}
+    }
+    let (text, before_christ) = text.strip_suffix(" BC").map_or((text, false), |text| (text, true));
+    let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "00:00"));
+    let mut parts = date.split('-');
+    let year = i32::try_from(number(parts.next()?, 4..=6)?).ok()?;
+    let (month, day) = (number(parts.next()?, 2..=2)?, number(parts.next()?, 2..=2)?);
+    let date = chrono::NaiveDate::from_ymd_opt(if before_christ { 1 - year } else { year }, month, day)?;
+    let (time, offset) = match time.find(['Z', '+', '-']).map(|at| time.split_at(at)) {
+        None => (time, 0),
+        Some((time, "Z")) => (time, 0),
+        Some((time, zone)) => (time.trim_end(), parse_time(&zone[1..])? * if zone.starts_with('-') { -1 } else { 1 }),
+    };
+    let midnight = date.and_time(chrono::NaiveTime::MIN).and_utc().timestamp_micros();
+    parts.next().is_none().then_some(midnight + parse_time(time)? - offset)
+}
+
+/// Reads `12:30[:00[.5]]` as microseconds since midnight. Digits past the microsecond must be zero.
+pub fn parse_time(text: &str) -> Option<i64> {
+    let (clock, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    let mut parts = clock.split(':').map(|part| number(part, 2..=2));
+    let (hours, minutes, seconds) = (parts.next()??, parts.next()??, parts.next().unwrap_or(Some(0))?);
+    let (kept, dropped) = fraction.split_at_checked(fraction.len().min(6))?;
+    let micros = number(kept, 1..=6)? * 10_u32.pow(6 - u32::try_from(kept.len()).ok()?);
+    let valid =
+        hours < 24 && minutes < 60 && seconds < 60 && parts.next().is_none() && dropped.bytes().all(|b| b == b'0');
+    valid.then(|| i64::from(hours * 3600 + minutes * 60 + seconds) * 1_000_000 + i64::from(micros))
+}
+
+fn number(digits: &str, length: std::ops::RangeInclusive<usize>) -> Option<u32> {
+    (length.contains(&digits.len()) && !digits.starts_with('+')).then(|| digits.parse().ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_are_exact_or_refused() {
+        let parsed = |text| parse_decimal(text, 5, 2).and_then(i256::to_i128);
+        assert_eq!(parsed("-0.25"), Some(-25));
+        assert_eq!(parsed("1.2500"), Some(125));
+        assert_eq!(parsed(".5"), Some(50));
+        assert_eq!(parsed("1.5e2"), Some(15000));
+        for refused in ["0.125", "1000", "", "-", ".", "1.2.3", "NaN", "1e400", "1e-3"] {
+            assert_eq!(parsed(refused), None, "{refused}");
+        }
+    }
+
+    #[test]
+    fn timestamps_are_exact_or_refused() {
+        assert_eq!(parse_timestamp("1970-01-02"), Some(MICROS_PER_DAY));
+        assert_eq!(parse_timestamp("1970-01-01T02:00:00.5+02:00"), Some(500_000));
+        assert_eq!(parse_timestamp("1969-12-31 23:59:59.9999990"), Some(-1));
+        assert_eq!(parse_date("0001-12-31 BC"), Some(-719_163));
+        assert_eq!(parse_date("1970-01-01 00:00:01"), None);
+        for refused in ["1970-02-30", "1970-1-1", "1970-01-01 00:00:00.0000001", "1970-01-01 10:00+0200", "17"] {
+            assert_eq!(parse_timestamp(refused), None, "{refused}");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Reads a result into Arrow: in blocks where every value has a known bound, and otherwise value by
+//! value, which never cuts one.
+
+use std::sync::mpsc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use farjoin_connector::{BATCH_BYTES, BATCH_ROWS, BatchBuilder, BatchSender, Cell, Error, Result};
+use odbc_api::Cursor;
+use odbc_api::buffers::{BufferDesc, ColumnarDynBuffer};
+
+use crate::failure;
+use crate::profile::{HEX_MARK, Profile};
+
+/// Longer columns are read value by value, as a block of them would be mostly empty.
+const MAX_BOUND_BYTES: usize = 16 << 10;
+
+/// The buffer for a column, if its values are bounded.
+fn buffer(
+    cursor: &mut impl Cursor,
+    column: u16,
+    data_type: &DataType,
+    profile: &Profile,
+) -> Result<Option<BufferDesc>> {
+    let reported = cursor.col_data_type(column).map_err(failure)?;
+    let is_integer = matches!(
+        reported,
+        odbc_api::DataType::TinyInt
+            | odbc_api::DataType::SmallInt
+            | odbc_api::DataType::Integer
+            | odbc_api::DataType::BigInt
+    );
+    let text = |max_str_len| Some(BufferDesc::Text { max_str_len });
+    Ok(match data_type {
+        // A driver would wrap or round anything else into one.
+        _ if data_type.is_signed_integer() && is_integer && profile.typed => Some(BufferDesc::I64 { nullable: true }),
+        DataType::Utf8 | DataType::Binary => {
+            let size = reported
+                .display_size()
+                .map(usize::from)
+                .filter(|size| profile.sizes_hold && size * 4 <= MAX_BOUND_BYTES);
+            size.and_then(|size| {
+                if *data_type == DataType::Utf8 { text(size * 4) } else { Some(BufferDesc::Binary { max_bytes: size }) }
+            })
+        }
+        _ if !profile.typed => None,
+        DataType::Decimal256(..) if !profile.sizes_hold => None,
+        DataType::Decimal128(..) | DataType::Decimal256(..) => text(if profile.sizes_hold { 80 } else { 160 }),
+        _ => text(48),
+    })
+}
+
+pub(crate) fn send_rows(
+    mut cursor: impl Cursor,
+    schema: SchemaRef,
+    profile: &Profile,
+    sender: &BatchSender,
+) -> Result<()> {
+    let buffers =
+        (1..).zip(schema.fields()).map(|(column, field)| buffer(&mut cursor, column, field.data_type(), profile));
+    match buffers.collect::<Result<Option<Vec<_>>>>()? {
+        Some(buffers) => in_blocks(cursor, buffers, schema, sender),
+        None => by_value(cursor, schema, sender),
+    }
+}
+
+/// One thread has the driver fill a block while another decodes the one before.
+fn in_blocks(cursor: impl Cursor, mut buffers: Vec<BufferDesc>, schema: SchemaRef, sender: &BatchSender) -> Result<()> {
+    if buffers.is_empty() {
+        buffers.push(BufferDesc::Text { max_str_len: 24 });
+    }
+    let rows = (BATCH_BYTES / buffers.iter().map(BufferDesc::bytes_per_row).sum::<usize>()).clamp(1, BATCH_ROWS);
+    let new_block = || ColumnarDynBuffer::from_descs(rows, buffers.iter().copied());
+    let ((filled, to_decode), (decoded, to_fill)) = (mpsc::sync_channel::<ColumnarDynBuffer>(1), mpsc::channel());
+    std::thread::scope(|scope| {
+        let decoder = scope.spawn(move || {
+            let mut builder = BatchBuilder::new(SchemaRef::clone(&schema));
+            for block in to_decode {
+                (0..schema.fields().len()).try_for_each(|column| decode(&block, column, &mut builder))?;
+                builder.end_rows(block.num_rows())?.map_or(Ok(()), |batch| sender.send(batch))?;
+                let _ = decoded.send(block);
+            }
+            builder.flush()?.map_or(Ok(()), |batch| sender.send(batch))
+        });
+        let fetch = move || {
+            let mut cursor = cursor;
+            loop {
+                let mut bound = cursor.bind_buffer(to_fill.try_recv().unwrap_or_else(|_| new_block()))?;
+                if bound.fetch_with_truncation_check(true)?.is_none() {
+                    return Ok(());
+                }
+                let block;
+                (cursor, block) = bound.unbind()?;
+                if filled.send(block).is_err() {
+                    return Ok(());
+                }
+            }
+        };
+        let fetched = fetch().map_err(failure);
+        decoder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(fetched)
+    })
+}
+
+fn decode(block: &ColumnarDynBuffer, column: usize, builder: &mut BatchBuilder) -> Result<()> {
+    let values = || block.column(column);
+    if let Some(mut integers) = values().as_nullable_slice::<i64>() {
+        integers.try_for_each(|value| builder.push(column, value.map_or(Cell::Null, |value| Cell::Integer(*value))))
+    } else if let Some(texts) = values().as_text() {
+        texts.iter().try_for_each(|value| builder.push(column, value.map_or(Cell::Null, Cell::Text)))
+    } else if let Some(bytes) = values().as_binary() {
+        bytes.iter().try_for_each(|value| builder.push(column, value.map_or(Cell::Null, Cell::Bytes)))
+    } else {
+        Err(Error::refused("a column was bound to a buffer of an unknown kind"))
+    }
+}
+
+fn by_value(mut cursor: impl Cursor, schema: SchemaRef, sender: &BatchSender) -> Result<()> {
+    let (mut builder, mut value) = (BatchBuilder::new(SchemaRef::clone(&schema)), Vec::with_capacity(256));
+    while let Some(mut row) = cursor.next_row().map_err(failure)? {
+        for ((column, field), number) in schema.fields().iter().enumerate().zip(1..) {
+            let is_binary = *field.data_type() == DataType::Binary;
+            let is_there =
+                if is_binary { row.get_binary(number, &mut value) } else { row.get_text(number, &mut value) }
+                    .map_err(failure)?;
+            if let (false, [HEX_MARK, hex @ ..]) = (is_binary, &value[..]) {
+                let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
+                value = hex.chunks(2).map(byte).collect::<Option<_>>().unwrap_or(value);
+            }
+            builder.push(
+                column,
+                if !is_there {
+                    Cell::Null
+                } else if is_binary {
+                    Cell::Bytes(&value)
+                } else {
+                    Cell::Text(&value)
+                },
+            )?;
+            // The buffer is filled with zeros before each read, so one long value must not slow all that follow.
+            value.clear();
+            value.shrink_to(1024);
+        }
+        builder.end_rows(1)?.map_or(Ok(()), |batch| sender.send(batch))?;
+    }
+    builder.flush()?.map_or(Ok(()), |batch| sender.send(batch))
+}

@@ -1,0 +1,84 @@
+//! What is known of each driver: its dialect, and where it would bend a value.
+
+use arrow::datatypes::DataType;
+use farjoin_connector::Dialect;
+use farjoin_connector::dialect::{mysql, postgres, sqlite, vendors};
+use farjoin_connector::query::Form;
+
+/// Starts text that is sent in hexadecimal. No UTF-8 has this byte.
+pub(crate) const HEX_MARK: u8 = 0xff;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Profile {
+    pub dialect: &'static Dialect,
+    /// Has the source print a value itself, so that the driver cannot convert it.
+    pub printed: fn(&DataType) -> Form,
+    /// Whether a column's reported size bounds its values.
+    pub sizes_hold: bool,
+    /// Whether an integer column holds nothing else.
+    pub typed: bool,
+    pub buffers_results: bool,
+}
+
+/// Attributes that a driver needs before it connects, by a part of its library's name.
+pub(crate) fn attributes(library: &str) -> &'static [(&'static str, &'static str)] {
+    match library.to_lowercase() {
+        // Stream rows, leave values as they are, and put no savepoint around each statement.
+        name if name.contains("psqlodbc") => &[
+            ("UseDeclareFetch", "1"),
+            ("Fetch", "10000"),
+            ("Protocol", "7.4-0"),
+            ("LFConversion", "0"),
+            ("UseServerSidePrepare", "0"),
+        ],
+        name if name.contains("sqlite") => &[("StepAPI", "1"), ("NoCreat", "1"), ("NoWCHAR", "1")],
+        name if name.contains("maodbc") || name.contains("myodbc") => &[("CHARSET", "utf8mb4")],
+        _ => &[],
+    }
+}
+
+impl Profile {
+    /// Picks by the name that the driver gives its database.
+    pub fn of(system: &str, quote: Option<char>) -> Self {
+        let plain =
+            |dialect| Self { dialect, printed: |_| Form::SAME, sizes_hold: true, typed: true, buffers_results: false };
+        fn is_plain(data_type: &DataType) -> bool {
+            data_type.is_signed_integer() || matches!(data_type, DataType::Utf8 | DataType::Binary)
+        }
+        match system.to_lowercase() {
+            // The driver turns infinity into the year 9999, and reports 255 for text of any length.
+            name if name.contains("postgres") => Self {
+                printed: |data_type| if is_plain(data_type) { Form::SAME } else { Form("CAST({0} AS text)") },
+                sizes_hold: false,
+                ..plain(&postgres::TEXT)
+            },
+            name if name.contains("mariadb") || name.contains("mysql") => Self {
+                printed: |data_type| if is_plain(data_type) { Form::SAME } else { Form("CONCAT({0})") },
+                buffers_results: true,
+                ..plain(if name.contains("mariadb") { &mysql::MARIADB } else { &mysql::MYSQL })
+            },
+            // The driver prints 15 digits of a float, and ends text at a zero byte.
+            name if name.contains("sqlite") => Self {
+                printed: |data_type| match data_type {
+                    DataType::Float64 => Form("CASE typeof({0}) WHEN 'real' THEN printf('%!.17g', {0}) ELSE {0} END"),
+                    DataType::Utf8 => {
+                        Form("CASE WHEN instr(CAST({0} AS BLOB), x'00') THEN x'ff' || hex({0}) ELSE {0} END")
+                    }
+                    _ => Form::SAME,
+                },
+                sizes_hold: false,
+                typed: false,
+                ..plain(&sqlite::SQLITE)
+            },
+            name if name.contains("sql server") => plain(&vendors::SQL_SERVER),
+            name if name.contains("oracle") => plain(&vendors::ORACLE),
+            name if name.contains("snowflake") => plain(&vendors::SNOWFLAKE),
+            name if name.starts_with("db2") => plain(&vendors::DB2),
+            _ => Self {
+                sizes_hold: false,
+                typed: false,
+                ..plain(if quote == Some('`') { &vendors::STANDARD_BACKTICKS } else { &vendors::STANDARD })
+            },
+        }
+    }
+}

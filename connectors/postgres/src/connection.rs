@@ -1,0 +1,147 @@
+//! One session at a PostgreSQL server.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use farjoin_connector::dialect::postgres::{BINARY, cast, describe_types};
+use farjoin_connector::query::{Expr, Relation, Select};
+use farjoin_connector::{Batches, Column, Connection, Dialect, Error, Layout, Request, Result, Row};
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryFutureExt};
+use itertools::Itertools;
+use tokio::task::JoinHandle;
+use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::{copy, packed};
+
+/// How long an abort waits to hear that the statement has stopped.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
+/// A request to cancel is lost if it overtakes its statement, so it is repeated.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(crate) struct PostgresConnection {
+    client: Client,
+    driver: JoinHandle<Result<(), tokio_postgres::Error>>,
+    tls: MakeRustlsConnect,
+}
+
+impl PostgresConnection {
+    pub fn new(client: Client, driver: JoinHandle<Result<(), tokio_postgres::Error>>, tls: MakeRustlsConnect) -> Self {
+        Self { client, driver, tls }
+    }
+}
+
+fn copy_statement(query: &str) -> String {
+    format!("COPY ({query}) TO STDOUT (FORMAT binary)")
+}
+
+#[async_trait]
+impl Connection for PostgresConnection {
+    fn dialect(&self) -> &'static Dialect {
+        &BINARY
+    }
+
+    async fn rows(&mut self, statements: &[String]) -> Result<Vec<Row>> {
+        let messages = self.client.simple_query(&statements.join("; ")).await.map_err(failure)?;
+        let row = |message| match message {
+            SimpleQueryMessage::Row(row) => Some(Row((0..row.len()).map(|n| row.get(n).map(str::to_owned)).collect())),
+            _ => None,
+        };
+        Ok(messages.into_iter().filter_map(row).collect())
+    }
+
+    fn request(&self, mut select: Select, schema: SchemaRef, layout: Layout) -> Request {
+        // Binary COPY names no types. Those of plain columns were checked when the transaction began.
+        let is_table = matches!(select.from, Relation::Table(..));
+        for (column, field) in select.columns.iter_mut().zip(schema.fields()) {
+            if let (false, Some(cast)) = (is_table && matches!(column, Expr::Column(..)), cast(field.data_type()))
+                && !matches!(column, Expr::Form(form, _) if *form == cast)
+            {
+                *column = cast.of(column.clone());
+            }
+        }
+        let packed = (layout == Layout::Packed).then(|| packed::columns(&select.columns, &schema)).flatten();
+        let layout = if packed.is_some() { Layout::Packed } else { Layout::Rows };
+        select.columns = packed.unwrap_or(select.columns);
+        Request { sql: copy_statement(&BINARY.print(&select)), schema, layout }
+    }
+
+    fn fetch(&mut self, request: Request) -> Batches<'_> {
+        let batches = async move {
+            let messages = Box::pin(self.client.copy_out(&request.sql).await.map_err(failure)?);
+            copy::batches(messages.map(|message| message.map_err(failure)), request.schema, request.layout)
+        };
+        batches.try_flatten_stream().boxed()
+    }
+
+    async fn describe(&mut self, sql: &str) -> Result<(Vec<Column>, String)> {
+        let sql = sql.trim_end().trim_end_matches(';');
+        // A pooler keeps a prepared statement on one server connection only inside a transaction.
+        self.rows(&["BEGIN READ ONLY".to_owned()]).await?;
+        let prepared = self.client.prepare(sql).await.map_err(failure).map(|statement| {
+            statement
+                .columns()
+                .iter()
+                .map(|c| (c.name().to_owned(), (c.type_().oid(), c.type_modifier())))
+                .collect_vec()
+        });
+        self.rows(&["ROLLBACK".to_owned()]).await?;
+        let (names, types): (Vec<_>, Vec<_>) = prepared?.into_iter().unzip();
+        if names.is_empty() {
+            return Err(Error::refused("remote_query() needs a query that returns columns"));
+        }
+        let (query, read) = describe_types(&types);
+        let columns = self.rows(&[query]).await?.iter().zip(&names).map(|(row, name)| read(row, name)).collect_vec();
+        let aliases = (0..columns.len()).map(|n| format!("c{n}")).collect_vec();
+        let typed = columns.iter().zip(&aliases).map(|(column, alias)| {
+            let read = column.read.fill(&[alias]);
+            cast(&column.data_type).map_or(read.clone(), |cast| cast.fill(&[&read]))
+        });
+        let fetch = format!("SELECT {} FROM ({sql}\n) q({})", typed.format(", "), aliases.join(", "));
+        Ok((columns, copy_statement(&fetch)))
+    }
+
+    fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    /// Closing alone would leave a statement running until it next writes. The connection stays
+    /// open meanwhile, because a pooler forwards a request to cancel only for a client that it has.
+    fn abort(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let token = self.client.cancel_token();
+            let cancel = async {
+                while token.cancel_query(self.tls.clone()).await.is_ok() {
+                    tokio::time::sleep(CANCEL_INTERVAL).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                _ = self.client.check_connection() => {}
+                _ = tokio::time::timeout(CANCEL_PATIENCE, cancel) => {}
+            }
+            self.driver.abort();
+        })
+    }
+}
+
+pub(crate) fn with_causes(error: &tokio_postgres::Error) -> String {
+    match error.as_db_error() {
+        Some(error) => [Some(error.message()), error.detail(), error.hint()].into_iter().flatten().join("; "),
+        None => error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")),
+    }
+}
+
+pub(crate) fn failure(error: tokio_postgres::Error) -> Error {
+    let message = with_causes(&error);
+    match error.code().map(|code| code.code().to_owned()) {
+        // Connection faults, a server that stops or is full, and a standby's conflict with recovery.
+        Some(code) if !["08", "57P", "53300", "40001"].iter().any(|class| code.starts_with(class)) => {
+            Error::Refused { message, sqlstate: Some(code) }
+        }
+        _ => Error::Unreachable { message: format!("the link broke: {message}"), cause: Some(error.into()) },
+    }
+}

@@ -1,0 +1,42 @@
+//! The PostgreSQL connector of farjoin: binary COPY, decoded straight into Arrow.
+
+mod address;
+mod connect;
+mod connection;
+mod copy;
+mod decode;
+mod packed;
+mod password_file;
+mod tls;
+
+use async_trait::async_trait;
+use farjoin_connector::{Connection, Connector, Result, Secret};
+
+/// A PostgreSQL database, addressed as libpq would address it.
+#[derive(Debug)]
+pub struct Postgres {
+    address: address::Address,
+}
+
+impl Postgres {
+    /// Takes a `postgresql://` URL or `key=value` pairs. It does not connect.
+    pub fn new(address: &Secret) -> Result<Self> {
+        Ok(Self { address: address::Address::parse(address.expose())? })
+    }
+}
+
+#[async_trait]
+impl Connector for Postgres {
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(connect::connect(&self.address.resolve()?).await?))
+    }
+
+    fn is_nearby(&self) -> bool {
+        let nearby = |host: &address::Host| {
+            host.is_socket()
+                || host.name == "localhost"
+                || host.name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+        };
+        self.address.resolve().and_then(|address| address.hosts()).is_ok_and(|hosts| hosts.iter().all(nearby))
+    }
+}

@@ -1,0 +1,180 @@
+//! The SQLite connector of farjoin, on a bundled SQLite.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use farjoin_connector::dialect::sqlite::{SQLITE, column};
+use farjoin_connector::{
+    BatchBuilder, BatchSender, Batches, Cell, Column, Connection, Connector, Dialect, Error, Request, Result, Row,
+    blocking_batches, expand_variables, run_blocking,
+};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use rusqlite::types::ValueRef;
+use rusqlite::{OpenFlags, Statement};
+
+/// How long a read waits for another program's write to end.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many of SQLite's instructions run between two looks at whether to stop.
+const STEPS_PER_CHECK: i32 = 10_000;
+
+/// A database file.
+#[derive(Debug)]
+pub struct Sqlite {
+    path: String,
+    writable: bool,
+}
+
+impl Sqlite {
+    /// Opens the file for reading only. It is never created.
+    pub fn new(path: &str) -> Self {
+        Self { path: path.to_owned(), writable: false }
+    }
+
+    /// Opens the file for writing too, and creates it if need be.
+    pub fn create(path: &str) -> Self {
+        Self { writable: true, ..Self::new(path) }
+    }
+}
+
+#[async_trait]
+impl Connector for Sqlite {
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let (path, writable) = (expand_variables(&self.path)?, self.writable);
+        let aborted = Arc::new(AtomicBool::new(false));
+        let stop = Arc::clone(&aborted);
+        let database = run_blocking(move || {
+            if let (Err(error), false) = (std::fs::metadata(&path), writable) {
+                return Err(Error::Address(format!("cannot open {path}: {error}")));
+            }
+            let open = || {
+                let flags = if writable {
+                    OpenFlags::default()
+                } else {
+                    OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX
+                };
+                let mut database = rusqlite::Connection::open_with_flags(&path, flags)?;
+                database.busy_timeout(BUSY_TIMEOUT)?;
+                database.progress_handler(STEPS_PER_CHECK, Some(move || stop.load(Ordering::Relaxed)))?;
+                // Opening reads nothing, so this is what finds a file that is no database.
+                database.query_row("PRAGMA schema_version", [], |_| Ok(()))?;
+                Ok(database)
+            };
+            open().map_err(|error: rusqlite::Error| Error::Address(format!("cannot open {path}: {error}")))
+        });
+        Ok(Box::new(SqliteConnection { database: Arc::new(Mutex::new(database.await?)), aborted }))
+    }
+
+    fn is_nearby(&self) -> bool {
+        true
+    }
+}
+
+struct SqliteConnection {
+    database: Arc<Mutex<rusqlite::Connection>>,
+    aborted: Arc<AtomicBool>,
+}
+
+#[async_trait]
+impl Connection for SqliteConnection {
+    fn dialect(&self) -> &'static Dialect {
+        &SQLITE
+    }
+
+    async fn rows(&mut self, statements: &[String]) -> Result<Vec<Row>> {
+        let (database, statements) = (Arc::clone(&self.database), statements.to_vec());
+        run_blocking(move || {
+            let database = database.lock();
+            let mut all = Vec::new();
+            for sql in statements {
+                let mut statement = database.prepare(&sql).map_err(failure)?;
+                let width = statement.column_count();
+                let rows =
+                    statement.query_map([], |row| Ok(Row((0..width).map(|n| text(row.get_ref_unwrap(n))).collect())));
+                for row in rows.map_err(failure)? {
+                    all.push(row.map_err(failure)?);
+                }
+            }
+            Ok(all)
+        })
+        .await
+    }
+
+    fn fetch(&mut self, request: Request) -> Batches<'_> {
+        let database = Arc::clone(&self.database);
+        blocking_batches(move |sender| send_rows(&database.lock(), request, &sender))
+    }
+
+    async fn describe(&mut self, sql: &str) -> Result<(Vec<Column>, String)> {
+        let (database, sql) = (Arc::clone(&self.database), sql.trim_end().trim_end_matches(';').to_owned());
+        run_blocking(move || {
+            let database = database.lock();
+            // As a subquery it can be nothing but a query: ATTACH and VACUUM INTO reach other files.
+            prepare(&database, &format!("SELECT * FROM ({sql}\n)"))?;
+            let statement = prepare(&database, &sql)?;
+            let columns =
+                statement.columns().map(|c| column(c.name(), c.decl_type().unwrap_or_default())).collect::<Vec<_>>();
+            let names = (0..columns.len()).map(|n| format!("c{n}")).collect::<Vec<_>>();
+            let read = columns.iter().zip(&names).map(|(column, name)| column.read.fill(&[name])).collect::<Vec<_>>();
+            let fetch = format!(
+                "WITH farjoin_query({}) AS ({sql}\n) SELECT {} FROM farjoin_query",
+                names.join(", "),
+                read.join(", ")
+            );
+            Ok((columns, fetch))
+        })
+        .await
+    }
+
+    fn abort(self: Box<Self>) -> BoxFuture<'static, ()> {
+        self.aborted.store(true, Ordering::Relaxed);
+        Box::pin(async {})
+    }
+}
+
+fn prepare<'a>(database: &'a rusqlite::Connection, sql: &str) -> Result<Statement<'a>> {
+    database.prepare(sql).map_err(failure)
+}
+
+fn send_rows(database: &rusqlite::Connection, request: Request, sender: &BatchSender) -> Result<()> {
+    let mut statement = prepare(database, &request.sql)?;
+    let width = request.schema.fields().len();
+    let mut builder = BatchBuilder::new(request.schema);
+    let mut rows = statement.query([]).map_err(failure)?;
+    while let Some(row) = rows.next().map_err(failure)? {
+        for column in 0..width {
+            let cell = match row.get_ref(column).map_err(failure)? {
+                ValueRef::Null => Cell::Null,
+                ValueRef::Integer(n) => Cell::Integer(n),
+                ValueRef::Real(x) => Cell::Float(x),
+                ValueRef::Text(text) => Cell::Text(text),
+                ValueRef::Blob(bytes) => Cell::Bytes(bytes),
+            };
+            builder.push(column, cell)?;
+        }
+        builder.end_rows(1)?.map_or(Ok(()), |batch| sender.send(batch))?;
+    }
+    builder.flush()?.map_or(Ok(()), |batch| sender.send(batch))
+}
+
+fn text(value: ValueRef<'_>) -> Option<String> {
+    match value {
+        ValueRef::Null => None,
+        ValueRef::Integer(n) => Some(n.to_string()),
+        ValueRef::Real(x) => Some(x.to_string()),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+    }
+}
+
+fn failure(error: rusqlite::Error) -> Error {
+    match error {
+        rusqlite::Error::SqlInputError { msg, .. } => Error::refused(msg),
+        busy if busy.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => Error::Unreachable {
+            message: "another program holds the database locked".to_owned(),
+            cause: Some(busy.into()),
+        },
+        other => Error::refused(other.to_string()),
+    }
+}

@@ -1,0 +1,140 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::error::ArrowError;
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use itertools::Itertools;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a statement failed, sorted by the caller's next move.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The SQL does not parse.
+    #[error("syntax error: {0}")]
+    Syntax(String),
+    /// The statement names something that is not there, or asks for something that cannot be done.
+    #[error("{0}")]
+    Invalid(String),
+    /// A source failed. [`Error::is_transient`] says whether to try again.
+    #[error("source \"{name}\": {cause}{}", sql.as_deref().map(|sql| format!("\n  sent: {}", abridge(sql))).unwrap_or_default())]
+    Source {
+        name: Arc<str>,
+        #[source]
+        cause: Arc<farjoin_connector::Error>,
+        /// The statement that the source refused.
+        sql: Option<Arc<str>>,
+    },
+    #[error("{path}: {cause}")]
+    File {
+        path: String,
+        #[source]
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    #[error("the statement timed out after {0:?} (statement_timeout)")]
+    Timeout(Duration),
+    /// Planning or computing failed here, as on an overflow.
+    #[error("{}", describe(.0))]
+    Engine(#[source] Arc<DataFusionError>),
+}
+
+impl Error {
+    /// Whether a source was unreachable or its link broke, so that the statement is worth a retry.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Source { cause, .. } if matches!(**cause, farjoin_connector::Error::Unreachable { .. }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid(message.into())
+    }
+
+    pub(crate) fn file(
+        path: impl AsRef<std::path::Path>,
+        cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        Self::File { path: path.as_ref().display().to_string(), cause: cause.into().into() }
+    }
+
+    /// Says that there is no such `kind` of thing, and which of the known ones may have been meant.
+    pub(crate) fn unknown<S: AsRef<str>>(kind: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
+        Self::Invalid(format!("there is no {kind} \"{name}\"{}", suggestion(name, known)))
+    }
+}
+
+pub(crate) fn suggestion<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
+    let name = name.to_lowercase();
+    let distance = |known: &S| strsim::osa_distance(&name, &known.as_ref().to_lowercase());
+    let nearest = known.into_iter().min_by_key(distance).filter(|known| distance(known) <= (name.len() / 3).max(1));
+    nearest.map(|known| format!("; did you mean \"{}\"?", known.as_ref())).unwrap_or_default()
+}
+
+/// Cuts the middle out of SQL that carries a long list of keys.
+pub(crate) fn abridge(sql: &str) -> String {
+    const HEAD: usize = 900;
+    const TAIL: usize = 300;
+    if sql.len() <= HEAD + TAIL {
+        return sql.to_owned();
+    }
+    format!("{} … {}", &sql[..sql.floor_char_boundary(HEAD)], &sql[sql.ceil_char_boundary(sql.len() - TAIL)..])
+}
+
+fn describe(error: &DataFusionError) -> String {
+    match error.find_root() {
+        DataFusionError::SchemaError(error, _) => match &**error {
+            SchemaError::FieldNotFound { field, valid_fields } => {
+                let spellings =
+                    valid_fields.iter().filter_map(|valid| crate::statement::names::clashing_spelling(&valid.name));
+                let spellings =
+                    spellings.filter(|spelling| spelling.to_lowercase() == field.name).unique().collect_vec();
+                if spellings.len() > 1 {
+                    return format!(
+                        "column {} is ambiguous: write \"{}\" in double quotes",
+                        field.name,
+                        spellings.join("\" or \"")
+                    );
+                }
+                let table = field.relation.as_ref().map(|relation| relation.table());
+                let tables =
+                    valid_fields.iter().filter_map(|valid| Some(valid.relation.as_ref()?.table())).collect_vec();
+                if let Some(table) = table.filter(|table| !tables.contains(table)) {
+                    return Error::unknown("table or alias", table, tables).to_string();
+                }
+                let in_table = |valid: &&datafusion::common::Column| {
+                    table.is_none() || valid.relation.as_ref().map(|r| r.table()) == table
+                };
+                let hint = suggestion(&field.name, valid_fields.iter().filter(in_table).map(|valid| &valid.name));
+                format!("there is no column \"{}\"{hint}", field.flat_name())
+            }
+            other => other.to_string(),
+        },
+        DataFusionError::ArrowError(error, _) => match &**error {
+            ArrowError::DivideByZero => "division by zero".to_owned(),
+            other => other.to_string(),
+        },
+        DataFusionError::ResourcesExhausted(detail) => format!("the statement needs more than memory_limit: {detail}"),
+        DataFusionError::NotImplemented(what) => format!("not supported: {what}"),
+        other => other.message().into_owned(),
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let ours = causes.find_map(|cause| cause.downcast_ref::<Self>()).cloned();
+        ours.unwrap_or_else(|| Self::Engine(Arc::new(error)))
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}

@@ -1,0 +1,273 @@
+//! Delimited text. One pass over the whole file checks its rows and finds its types, and a scan then reads it again.
+
+mod layout;
+mod records;
+mod typing;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use encoding_rs::Encoding;
+use farjoin_connector::{BatchBuilder, Name};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::table::{Contents, FileTable, Part, Parts};
+use crate::settings::{bad_value, switch};
+use crate::statement::Options;
+use crate::{Error, Result};
+use layout::Layout;
+use records::{Block, Cell, Fault, Records};
+use typing::{Evidence, Reading};
+
+const OPTIONS: [&str; 8] = ["delimiter", "header", "skip", "encoding", "types", "decimal", "date_order", "null"];
+
+#[derive(Debug, Default)]
+struct Given {
+    delimiter: Option<u8>,
+    header: Option<bool>,
+    skip: Option<usize>,
+    encoding: Option<&'static Encoding>,
+    types: Vec<(Name, DataType)>,
+    ruled_out: Vec<Reading>,
+    null: Option<String>,
+}
+
+impl Given {
+    fn new(options: &Options) -> Result<Self> {
+        let mut given = Self::default();
+        for (option, value) in options {
+            let outcome = match (option.as_str(), value.as_str()) {
+                ("delimiter" | "delim" | "sep", _) => {
+                    super::write::delimiter(value).map(|delimiter| given.delimiter = Some(delimiter))
+                }
+                ("header", _) => switch(value).map(|header| given.header = Some(header)),
+                ("skip", _) => value.parse().map(|skip| given.skip = Some(skip)).or(Err("a whole number")),
+                ("encoding", _) => Encoding::for_label(value.as_bytes())
+                    .map(|found| given.encoding = Some(found).filter(|e| *e != encoding_rs::UTF_8))
+                    .ok_or("an encoding such as 'windows-1252'"),
+                ("types", _) => Ok(given.types = crate::statement::column_types(value)?),
+                ("null", _) => Ok(given.null = Some(value.clone())),
+                ("decimal", "." | ",") => {
+                    Ok(given.ruled_out.push(if value == "." { Reading::Comma } else { Reading::Point }))
+                }
+                ("decimal", _) => Err("'.' or ','"),
+                ("date_order", "dmy" | "mdy") => {
+                    Ok(given.ruled_out.push(if value == "dmy" { Reading::MonthFirst } else { Reading::DayFirst }))
+                }
+                ("date_order", _) => Err("'dmy' or 'mdy'"),
+                _ => return Err(Error::unknown("read_csv option", option, OPTIONS)),
+            };
+            outcome.map_err(|wanted| bad_value(option, value, wanted))?;
+        }
+        Ok(given)
+    }
+}
+
+#[derive(Debug)]
+struct CsvFile {
+    path: PathBuf,
+    layout: Layout,
+    given: Arc<Given>,
+}
+
+impl CsvFile {
+    fn open(path: PathBuf, given: &Arc<Given>) -> Result<Self> {
+        let first = records::blocks(super::text(&path, given.encoding)?, given.delimiter.unwrap_or(b',')).next();
+        let first = first.ok_or_else(|| Error::file(&path, "the file is empty"))?;
+        let layout = first.and_then(|first| Layout::detect(&first, given.delimiter, given.header, given.skip));
+        Ok(Self { layout: layout.map_err(|fault| Error::file(&path, fault))?, path, given: Arc::clone(given) })
+    }
+
+    /// Each block, with the records to skip in it.
+    fn blocks(&self) -> Result<impl Iterator<Item = (Result<Block, Fault>, usize)> + Send + use<>> {
+        let skips = std::iter::once(self.layout.skip).chain(std::iter::repeat(0));
+        Ok(records::blocks(super::text(&self.path, self.given.encoding)?, self.layout.delimiter).zip(skips))
+    }
+
+    fn each_row(
+        &self,
+        block: Result<Block, Fault>,
+        skip: usize,
+        mut each: impl FnMut(&[Cell], &Records) -> Result<(), Fault>,
+    ) -> Result<usize> {
+        let read = || {
+            let block = block?;
+            let (mut records, mut cells, mut count) = (block.records(self.layout.delimiter)?, Vec::new(), 0);
+            let width = self.layout.names.len();
+            while records.next(&mut cells)? {
+                count += 1;
+                if count <= skip {
+                    continue;
+                } else if cells.len() < width || cells[width..].iter().any(Option::is_some) {
+                    let fix = "if the file is sound, name its delimiter or the rows to skip in read_csv()";
+                    return Err(
+                        records.fault(format!("it has {} cells where the first row has {width}; {fix}", cells.len()))
+                    );
+                }
+                if let Some(null) = &self.given.null {
+                    cells.iter_mut().filter(|cell| cell.as_deref() == Some(null)).for_each(|cell| *cell = None);
+                }
+                each(&cells[..width], &records)?;
+            }
+            Ok(count.saturating_sub(skip))
+        };
+        read().map_err(|fault| Error::file(&self.path, fault))
+    }
+
+    fn inspect(&self, threads: usize) -> Result<(usize, Vec<Evidence>)> {
+        let blocks = Mutex::new(self.blocks()?.enumerate());
+        let work = || {
+            let (mut rows, mut columns) = (0, vec![Evidence::default(); self.layout.names.len()]);
+            while let Some((number, (block, skip))) = { blocks.lock().next() } {
+                let note = |cells: &[Cell], records: &Records| {
+                    columns
+                        .iter_mut()
+                        .zip(cells)
+                        .for_each(|(column, cell)| column.add(cell.as_deref().unwrap_or_default(), || records.line()));
+                    Ok(())
+                };
+                rows += self.each_row(block, skip, note).map_err(|error| (number, error))?;
+            }
+            Ok((rows, columns))
+        };
+        let outcomes: Vec<Result<_, (usize, Error)>> = std::thread::scope(|scope| {
+            let workers = (0..threads).map(|_| scope.spawn(work)).collect_vec();
+            workers
+                .into_iter()
+                .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        let (found, faults): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
+        faults.into_iter().min_by_key(|(number, _)| *number).map_or_else(|| Ok(combine(found)), |(_, first)| Err(first))
+    }
+}
+
+fn combine(parts: Vec<(usize, Vec<Evidence>)>) -> (usize, Vec<Evidence>) {
+    let merge = |(rows, mut columns): (usize, Vec<Evidence>), (more, others): (usize, Vec<Evidence>)| {
+        columns.iter_mut().zip(others).for_each(|(column, other)| column.merge(other));
+        (rows + more, columns)
+    };
+    parts.into_iter().reduce(merge).unwrap_or_default()
+}
+
+#[derive(Debug)]
+struct CsvFiles {
+    files: Vec<Arc<CsvFile>>,
+    schema: SchemaRef,
+    readings: Vec<Option<Reading>>,
+}
+
+pub(super) fn open(paths: Vec<PathBuf>, is_tsv: bool, options: &Options, threads: usize) -> Result<FileTable> {
+    let mut given = Given::new(options)?;
+    given.delimiter = given.delimiter.or(is_tsv.then_some(b'\t'));
+    let given = Arc::new(given);
+    let files: Vec<_> = paths.into_iter().map(|path| CsvFile::open(path, &given).map(Arc::new)).try_collect()?;
+    let CsvFile { path, layout: Layout { names, delimiter, .. }, .. } = &*files[0];
+    if let Some(other) = files.iter().find(|file| file.layout.names != *names) {
+        return Err(Error::file(&other.path, format!("its columns are not those of {}", path.display())));
+    } else if let Some((name, _)) = given.types.iter().find(|(name, _)| name.select(names, |name| name).is_empty()) {
+        return Err(Error::file(path, Error::unknown("column", &name.text, names)));
+    }
+    let (rows, mut columns) = combine(files.iter().map(|file| file.inspect(threads)).try_collect()?);
+    // A column that could be read two ways follows the others of its file.
+    let sole = |reading, rival| columns.iter().any(|column| column.allows(reading) && !column.allows(rival));
+    let pairs = [(Reading::Point, Reading::Comma), (Reading::DayFirst, Reading::MonthFirst)];
+    let losers = pairs
+        .into_iter()
+        .flat_map(|(a, b)| [(a, b), (b, a)])
+        .filter(|(a, b)| sole(*a, *b) && !sole(*b, *a))
+        .map(|(_, loser)| loser)
+        .collect_vec();
+    let (mut fields, mut readings) = (Vec::new(), Vec::new());
+    for (name, column) in names.iter().zip(&mut columns) {
+        given.ruled_out.iter().chain(&losers).for_each(|reading| column.rule_out(*reading));
+        if column
+            .doubt(Reading::Point, Reading::Comma)
+            .is_some_and(|(_, value)| *delimiter != b';' && value.contains('.'))
+        {
+            column.rule_out(Reading::Comma);
+        }
+        let (reading, found) = column.conclude();
+        let declared = given
+            .types
+            .iter()
+            .find(|(given, _)| !given.select([name], |name| name).is_empty())
+            .map(|(_, data_type)| data_type.clone());
+        if declared != Some(DataType::Utf8) {
+            check_doubts(path, name, column)?;
+        }
+        readings.push(reading.filter(|_| declared != Some(DataType::Utf8)));
+        fields.push(Field::new(name, declared.unwrap_or(found), true));
+    }
+    let schema = Arc::new(Schema::new(fields));
+    Ok(FileTable { schema: Arc::clone(&schema), rows, contents: Arc::new(CsvFiles { files, schema, readings }) })
+}
+
+fn check_doubts(path: &Path, name: &str, column: &Evidence) -> Result<()> {
+    let doubts = [
+        (
+            column.doubt(Reading::Point, Reading::Comma),
+            "has a decimal mark or a thousands separator",
+            "decimal => '.' or ','",
+        ),
+        (
+            column.doubt(Reading::DayFirst, Reading::MonthFirst),
+            "starts with the day or the month",
+            "date_order => 'dmy' or 'mdy'",
+        ),
+    ];
+    let Some(((line, value), doubt, option)) =
+        doubts.into_iter().find_map(|(found, doubt, option)| Some((found?, doubt, option)))
+    else {
+        return Ok(());
+    };
+    let problem = format!("nothing says whether {value} in column \"{name}\" {doubt}; use read_csv(path, {option})");
+    Err(Error::file(path, Fault { line: *line, problem }))
+}
+
+impl CsvFiles {
+    fn decode(
+        &self,
+        file: &CsvFile,
+        block: Result<Block, Fault>,
+        skip: usize,
+        columns: &[usize],
+    ) -> Result<RecordBatch> {
+        let schema = Arc::new(self.schema.project(columns)?);
+        let mut builder = BatchBuilder::new(Arc::clone(&schema));
+        let rows = file.each_row(block, skip, |cells, records| {
+            columns.iter().enumerate().try_for_each(|(n, column)| {
+                let is_text = *schema.field(n).data_type() == DataType::Utf8;
+                let text = cells[*column]
+                    .as_deref()
+                    .map(|text| if is_text { text } else { text.trim_ascii() })
+                    .filter(|text| is_text || !text.is_empty());
+                let plain = text
+                    .map(|text| self.readings[*column].and_then(|reading| reading.plain(text)).unwrap_or(text.into()));
+                let cell = plain
+                    .as_deref()
+                    .map_or(farjoin_connector::Cell::Null, |plain| farjoin_connector::Cell::Text(plain.as_bytes()));
+                builder.push(n, cell).map_err(|error| records.fault(error.to_string()))
+            })
+        })?;
+        let batch = builder.end_rows(rows).and_then(|full| full.map_or_else(|| builder.flush(), |full| Ok(Some(full))));
+        Ok(batch.map_err(|error| Error::file(&file.path, error))?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
+    }
+}
+
+impl Contents for CsvFiles {
+    fn parts(self: Arc<Self>, columns: Vec<usize>) -> Parts {
+        let blocks = self
+            .files
+            .clone()
+            .into_iter()
+            .map(|file| Ok::<_, Error>(file.blocks()?.map(move |block| (Arc::clone(&file), block))));
+        Box::new(blocks.flatten_ok().map_ok(move |(file, (block, skip))| {
+            let (files, columns) = (Arc::clone(&self), columns.clone());
+            Box::new(move || files.decode(&file, block, skip, &columns)) as Part
+        }))
+    }
+}

@@ -1,0 +1,150 @@
+//! Files as tables, and results as files.
+
+mod csv;
+mod json;
+mod table;
+pub(crate) mod write;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::execution::SessionState;
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::statement::Options;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Csv,
+    Tsv,
+    Json,
+    JsonLines,
+    Parquet,
+}
+
+const FORMATS: [(&str, Format); 7] = [
+    ("csv", Format::Csv),
+    ("txt", Format::Csv),
+    ("tsv", Format::Tsv),
+    ("json", Format::Json),
+    ("jsonl", Format::JsonLines),
+    ("ndjson", Format::JsonLines),
+    ("parquet", Format::Parquet),
+];
+
+fn is_gzip(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
+}
+
+impl Format {
+    pub fn named(name: &str) -> Result<Self> {
+        let found = FORMATS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found
+            .map(|(_, format)| *format)
+            .ok_or_else(|| Error::unknown("file format", name, FORMATS.map(|(known, _)| known)))
+    }
+
+    /// The format that a file's extension says.
+    pub fn of(path: &str) -> Result<Self> {
+        if crate::statement::looks_like_address(path) {
+            return Err(Error::invalid("a file is named by its path on this machine; ATTACH opens a database"));
+        }
+        let plain = if is_gzip(Path::new(path)) { Path::new(path).with_extension("") } else { path.into() };
+        let extension = plain.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
+        Self::named(extension).map_err(|_| {
+            Error::file(
+                path,
+                "its extension is none of .csv, .tsv, .json, .jsonl and .parquet; read_csv() reads any name",
+            )
+        })
+    }
+}
+
+/// The file at a path, or those that it matches as a pattern.
+fn paths(pattern: &str) -> Result<Vec<PathBuf>> {
+    let path = match (pattern.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(pattern),
+    };
+    match path.metadata() {
+        Ok(found) if found.is_file() => return Ok(vec![path]),
+        Ok(_) => return Err(Error::file(pattern, "it is not a regular file")),
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(Error::file(pattern, error)),
+        Err(_) => {}
+    }
+    let matches = glob::glob(&path.to_string_lossy()).into_iter().flatten().collect::<Result<Vec<_>, _>>();
+    let files: Vec<_> =
+        matches.map_err(|error| Error::file(pattern, error))?.into_iter().filter(|path| path.is_file()).collect();
+    if files.is_empty() {
+        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let neighbours = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let hint = crate::error::suggestion(&path.file_name().unwrap_or_default().to_string_lossy(), neighbours);
+        return Err(Error::file(pattern, format!("there is no such file{hint}")));
+    }
+    Ok(files)
+}
+
+/// A file's text as UTF-8. A byte order mark names its encoding, and without one it is taken as given.
+fn text(path: &Path, encoding: Option<&'static Encoding>) -> Result<impl Read + Send + use<>> {
+    let file = File::open(path).map_err(|error| Error::file(path, error))?;
+    let bytes: Box<dyn Read + Send> =
+        if is_gzip(path) { Box::new(flate2::read::MultiGzDecoder::new(file)) } else { Box::new(file) };
+    Ok(DecodeReaderBytesBuilder::new()
+        .encoding(encoding)
+        .bom_override(true)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes))
+}
+
+pub(crate) async fn open(
+    format: Format,
+    pattern: &str,
+    options: &Options,
+    state: &SessionState,
+) -> Result<Arc<dyn TableProvider>> {
+    let (paths, threads, owned) = (paths(pattern)?, state.config().target_partitions(), options.clone());
+    if let (Format::Json | Format::JsonLines | Format::Parquet, Some((option, _))) = (format, options.first()) {
+        return Err(Error::invalid(format!("there is no option \"{option}\" for this format")));
+    }
+    let inspected = match format {
+        Format::Parquet => {
+            return parquet(&paths, state).await.map_err(|error| Error::file(pattern, Error::from(error)));
+        }
+        Format::Csv | Format::Tsv => {
+            tokio::task::spawn_blocking(move || csv::open(paths, format == Format::Tsv, &owned, threads))
+        }
+        Format::Json | Format::JsonLines => tokio::task::spawn_blocking(move || json::open(paths)),
+    };
+    Ok(Arc::new(inspected.await.map_err(|error| Error::file(pattern, error))??))
+}
+
+async fn parquet(paths: &[PathBuf], state: &SessionState) -> datafusion::common::Result<Arc<dyn TableProvider>> {
+    let url = |path: &PathBuf| {
+        let url = url::Url::from_file_path(path.canonicalize()?)
+            .map_err(|()| Error::file(path, "its path cannot be written as a URL"))?;
+        ListingTableUrl::try_new(url, None)
+    };
+    let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
+    let options = ListingOptions::new(Arc::new(format)).with_file_extension("");
+    let (urls, mut schemas) = (paths.iter().map(url).collect::<Result<Vec<_>, _>>()?, Vec::new());
+    for url in &urls {
+        schemas.push(Arc::unwrap_or_clone(options.infer_schema(state, url).await?));
+    }
+    let schema = Arc::new(arrow::datatypes::Schema::try_merge(schemas)?);
+    Ok(Arc::new(ListingTable::try_new(
+        ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(schema),
+    )?))
+}

@@ -1,0 +1,94 @@
+//! A text file as a table. It is read in order, while its parts are decoded side by side.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::Result;
+
+/// Work that makes the next rows.
+pub(super) type Part = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
+pub(super) type Parts = Box<dyn Iterator<Item = Result<Part>> + Send>;
+
+pub(super) trait Contents: std::fmt::Debug + Send + Sync {
+    fn parts(self: Arc<Self>, columns: Vec<usize>) -> Parts;
+}
+
+#[derive(Debug)]
+pub(super) struct FileTable {
+    pub schema: SchemaRef,
+    pub rows: usize,
+    pub contents: Arc<dyn Contents>,
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(self.rows)))
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        columns: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let scan =
+            Scan { schema: Arc::new(self.schema.project(&columns)?), columns, contents: Arc::clone(&self.contents) };
+        Ok(Arc::new(StreamingTableExec::try_new(
+            Arc::clone(&scan.schema),
+            vec![Arc::new(scan)],
+            None,
+            [],
+            false,
+            limit,
+        )?))
+    }
+}
+
+#[derive(Debug)]
+struct Scan {
+    schema: SchemaRef,
+    columns: Vec<usize>,
+    contents: Arc<dyn Contents>,
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, DataFusionError> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??)
+}
+
+impl PartitionStream for Scan {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let parts = stream::try_unfold(Arc::clone(&self.contents).parts(self.columns.clone()), |mut parts| {
+            blocking(move || Ok(parts.next().transpose()?.map(|part| (part, parts))))
+        });
+        let batches = parts.map_ok(blocking).try_buffered(context.session_config().target_partitions());
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.boxed()))
+    }
+}

@@ -1,0 +1,59 @@
+//! A SQL federation engine that joins a short list here to a huge table over there.
+//!
+//! farjoin sends the small side's distinct keys to the source, so that only matching rows travel.
+//! A query returns what it would return if every table had first been copied to this machine.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use farjoin::arrow::array::{AsArray, Int64Array, RecordBatch};
+//! use farjoin::arrow::datatypes::Int64Type;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("shop.db");
+//! # rusqlite::Connection::open(&path)?.execute_batch(
+//! #     "CREATE TABLE orders (customer integer, amount integer);
+//! #      INSERT INTO orders VALUES (1, 10), (2, 20), (2, 5), (3, 30)")?;
+//! let database = farjoin::Database::in_memory()?;
+//! let session = database.session();
+//! session.execute(&format!("ATTACH 'sqlite:{}' AS shop", path.display())).await?;
+//!
+//! let customers = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![2, 3])) as _)])?;
+//! session.register_batches("customers", vec![customers])?;
+//!
+//! let sql = "SELECT sum(amount) FROM customers c JOIN shop.orders o ON o.customer = c.id WHERE amount >= $1";
+//! let batches = session.query(sql).bind(10).collect().await?;
+//! assert_eq!(batches[0].column(0).as_primitive::<Int64Type>().value(0), 50);
+//! # Ok(())
+//! # }
+//! ```
+
+mod catalog;
+mod database;
+mod error;
+mod exec;
+mod files;
+mod planner;
+mod query;
+mod semantics;
+mod session;
+mod settings;
+mod statement;
+
+pub use {arrow, farjoin_connector as connector};
+
+pub use catalog::source::connector_for;
+pub use database::Database;
+pub use datafusion::scalar::ScalarValue;
+pub use error::{Error, Result};
+pub use farjoin_connector::{Purpose, RemoteStatement};
+pub use files::write::{TextFormat, TextWriter};
+pub use query::{Query, Rows};
+pub use semantics::text::ValueText;
+pub use session::Session;
+pub use statement::script::Script;
+
+/// The key of field metadata that marks a column whose rows are lines to show as they are, as those of `EXPLAIN`.
+pub const PREFORMATTED: &str = "farjoin.preformatted";

@@ -1,0 +1,195 @@
+//! Gives values that meet one type, ahead of DataFusion's own coercion, which then has nothing left
+//! to get wrong: it would turn floats into decimals, and dates and text into nanoseconds.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union, cast, lit};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use farjoin_connector::values::NUMERIC;
+use itertools::Itertools;
+
+use super::arithmetic::{Operation, beside};
+use super::decimal::Digits;
+
+/// Functions whose arguments meet.
+const CHOOSERS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
+
+#[derive(Debug)]
+pub(super) struct Coercion;
+
+impl AnalyzerRule for Coercion {
+    fn name(&self) -> &str {
+        "farjoin_coercion"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let coerced = plan.transform_up_with_subqueries(|plan| {
+            let schema = merge_schema(&plan.inputs());
+            let mut stock = TypeCoercionRewriter::new(&schema);
+            let plan = rewrite_expressions(unify_inputs(plan)?, |expr| {
+                stock.f_up(unify(expr, &schema)?).map(|done| done.data)
+            })?;
+            stock.coerce_plan(plan)?.recompute_schema().map(Transformed::yes)
+        })?;
+        let mended = coerced.data.transform_up_with_subqueries(|plan| {
+            let schema = merge_schema(&plan.inputs());
+            let mend = |expr| match expr {
+                Expr::Cast(cast) => cast.expr.get_type(&schema).map(|from| super::cast::mend(cast, &from)),
+                other => Ok(other),
+            };
+            rewrite_expressions(plan, mend).map(Transformed::yes)
+        })?;
+        Ok(mended.data)
+    }
+}
+
+/// Rewrites a node's expressions from the leaves up, keeping the names of its columns.
+pub(super) fn rewrite_expressions(
+    plan: LogicalPlan,
+    mut rewrite: impl FnMut(Expr) -> Result<Expr>,
+) -> Result<LogicalPlan> {
+    let names = NamePreserver::new(&plan);
+    let rewritten = plan.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(|expr| rewrite(expr).map(Transformed::yes))?.update_data(|expr| name.restore(expr)))
+    })?;
+    Ok(rewritten.data)
+}
+
+/// The type in which these meet, where DataFusion would choose a worse one.
+fn common_type(types: &[DataType]) -> Option<DataType> {
+    let types = types.iter().filter(|data_type| !data_type.is_null()).unique().collect_vec();
+    let typed = || types.iter().copied().filter(|data_type| !data_type.is_string());
+    if types.len() < 2 {
+        None
+    } else if typed().all(DataType::is_numeric) && typed().any(DataType::is_floating) {
+        Some(DataType::Float64)
+    } else if typed().all(DataType::is_numeric) && typed().any(DataType::is_decimal) {
+        let digits = types.iter().map(|data_type| Digits::of(data_type)).collect::<Option<Vec<_>>>();
+        Some(digits.and_then(|digits| digits.into_iter().reduce(Digits::max)).map_or(NUMERIC, Digits::data_type))
+    } else if typed().all(|data_type| matches!(data_type, DataType::Date32 | DataType::Timestamp(..))) {
+        let stamps = typed().filter_map(|data_type| match data_type {
+            DataType::Timestamp(unit, zone) => Some((*unit, zone.clone())),
+            _ => None,
+        });
+        let (unit, zone) =
+            stamps.reduce(|(unit, zone), (other_unit, other_zone)| (unit.max(other_unit), zone.or(other_zone)))?;
+        Some(DataType::Timestamp(unit.max(TimeUnit::Microsecond), zone))
+    } else {
+        None
+    }
+}
+
+fn cast_all(exprs: Vec<&mut Expr>, also: Option<DataType>, schema: &DFSchema) -> Result<Option<DataType>> {
+    let mut types: Vec<_> = exprs.iter().map(|expr| expr.get_type(schema)).try_collect()?;
+    types.extend(also);
+    let mut exprs = exprs;
+    if let Some(decimal) = types.iter().find(|data_type| data_type.is_decimal()).cloned() {
+        for (expr, data_type) in exprs.iter_mut().zip(&mut types) {
+            **expr = beside(std::mem::take(*expr), &decimal);
+            *data_type = expr.get_type(schema)?;
+        }
+    }
+    let common = common_type(&types);
+    for (expr, own) in exprs.into_iter().zip(&types) {
+        if let Some(common) = common.clone().filter(|common| common != own) {
+            *expr = cast(std::mem::take(expr), common);
+        }
+    }
+    Ok(common)
+}
+
+fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let meet = |exprs: Vec<&mut Expr>| cast_all(exprs, None, schema).map(drop);
+    match &mut expr {
+        Expr::BinaryExpr(binary) if binary.op == Operator::StringConcat => {
+            for side in [&mut *binary.left, &mut *binary.right] {
+                let data_type = side.get_type(schema)?;
+                if data_type.is_numeric() || data_type.is_temporal() {
+                    *side = cast(std::mem::take(side), DataType::Utf8);
+                }
+            }
+        }
+        Expr::BinaryExpr(binary) if binary.op.negate().is_some() => meet(vec![&mut binary.left, &mut binary.right])?,
+        Expr::Between(between) => meet(vec![&mut between.expr, &mut between.low, &mut between.high])?,
+        Expr::InList(list) => meet(list.list.iter_mut().chain([&mut *list.expr]).collect())?,
+        Expr::Case(case) => {
+            let (whens, thens): (Vec<_>, Vec<_>) =
+                case.when_then_expr.iter_mut().map(|(when, then)| (&mut **when, &mut **then)).unzip();
+            meet(thens.into_iter().chain(case.else_expr.as_deref_mut()).collect())?;
+            if let Some(subject) = &mut case.expr {
+                meet(whens.into_iter().chain([&mut **subject]).collect())?;
+            }
+        }
+        Expr::InSubquery(member) => unify_subquery(&mut member.expr, &mut member.subquery, schema)?,
+        Expr::SetComparison(comparison) => unify_subquery(&mut comparison.expr, &mut comparison.subquery, schema)?,
+        Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => meet(call.args.iter_mut().collect())?,
+        Expr::ScalarFunction(call) if matches!(call.name(), "now" | "to_timestamp") => {
+            if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = expr.get_type(schema)? {
+                let coerced = TypeCoercionRewriter::new(schema).f_up(expr)?.data;
+                return Ok(cast(coerced, DataType::Timestamp(TimeUnit::Microsecond, zone)));
+            }
+        }
+        Expr::Negative(operand) => {
+            let data_type = operand.get_type(schema)?;
+            if data_type.is_integer() {
+                return Ok(Operation::Subtract.of(lit(ScalarValue::new_zero(&data_type)?), std::mem::take(operand)));
+            }
+        }
+        _ => {}
+    }
+    Ok(expr)
+}
+
+fn unify_subquery(needle: &mut Expr, subquery: &mut Subquery, schema: &DFSchema) -> Result<()> {
+    let column = subquery.subquery.schema().fields().first().map(|field| field.data_type().clone());
+    let common = cast_all(vec![needle], column, schema)?;
+    subquery.subquery = cast_columns(Arc::clone(&subquery.subquery), &[common])?;
+    Ok(())
+}
+
+fn cast_columns(plan: Arc<LogicalPlan>, types: &[Option<DataType>]) -> Result<Arc<LogicalPlan>> {
+    let mut changed = false;
+    let columns = plan.schema().iter().enumerate().map(|(n, (qualifier, field))| {
+        let column = Expr::from((qualifier, field));
+        let Some(to) = types.get(n).cloned().flatten().filter(|to| to != field.data_type()) else { return column };
+        changed = true;
+        cast(column, to).alias_qualified(qualifier.cloned(), field.name())
+    });
+    let columns = columns.collect();
+    Ok(if changed { Arc::new(LogicalPlan::Projection(Projection::try_new(columns, plan)?)) } else { plan })
+}
+
+fn unify_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(match plan {
+        LogicalPlan::Union(union) => {
+            let column = |n| union.inputs.iter().map(|input| input.schema().field(n).data_type().clone()).collect_vec();
+            let types = (0..union.schema.fields().len()).map(|n| common_type(&column(n))).collect_vec();
+            let inputs = union.inputs.iter().map(|input| cast_columns(Arc::clone(input), &types)).try_collect()?;
+            LogicalPlan::Union(Union { inputs, ..union })
+        }
+        LogicalPlan::Join(mut join) => {
+            for (left, right) in &mut join.on {
+                if let Some(common) =
+                    common_type(&[left.get_type(join.left.schema())?, right.get_type(join.right.schema())?])
+                {
+                    *left = std::mem::take(left).cast_to(&common, join.left.schema())?;
+                    *right = std::mem::take(right).cast_to(&common, join.right.schema())?;
+                }
+            }
+            LogicalPlan::Join(join)
+        }
+        LogicalPlan::Filter(mut filter) if filter.predicate.get_type(filter.input.schema())?.is_null() => {
+            filter.predicate = cast(filter.predicate, DataType::Boolean);
+            LogicalPlan::Filter(filter)
+        }
+        other => other,
+    })
+}

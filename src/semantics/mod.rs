@@ -1,0 +1,51 @@
+//! What SQL means here, wherever that differs from stock DataFusion.
+//!
+//! Arithmetic is exact or an error, `0.1` is a decimal, and timestamps are microseconds. All of it
+//! is put in place once, in the session's state, so local and remote data follow the same rules.
+
+pub(crate) mod arithmetic;
+pub(crate) mod cast;
+mod coercion;
+mod decimal;
+mod subquery;
+mod temporal;
+pub(crate) mod text;
+pub(crate) mod total;
+mod types;
+
+use std::sync::Arc;
+
+use datafusion::execution::{SessionStateBuilder, SessionStateDefaults};
+use datafusion::logical_expr::planner::ExprPlanner;
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::prelude::SessionConfig;
+
+pub(crate) use types::{SqlTypes, type_name};
+
+pub(crate) fn configure(config: &mut SessionConfig, time_zone: &str) {
+    let options = config.options_mut();
+    options.execution.time_zone = Some(time_zone.to_owned());
+    options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    options.execution.parquet.schema_force_view_types = false;
+    // A subquery's ORDER BY with no LIMIT is kept, as people expect of `SELECT * FROM (… ORDER BY …)`.
+    options.sql_parser.enable_subquery_sort_elimination = false;
+}
+
+pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
+    let mut planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(arithmetic::Operators)];
+    planners.extend(SessionStateDefaults::default_expr_planners());
+    let mut aggregates = SessionStateDefaults::default_aggregate_functions();
+    aggregates.extend([total::Total::SUM, total::Total::AVERAGE].map(total::Total::function));
+    let mut scalars = SessionStateDefaults::default_scalar_functions();
+    scalars.push(temporal::date_trunc());
+    builder
+        .with_expr_planners(planners)
+        .with_aggregate_functions(aggregates)
+        .with_scalar_functions(scalars)
+        .with_analyzer_rules(vec![
+            Arc::new(ResolveGroupingFunction::new()),
+            Arc::new(coercion::Coercion),
+            Arc::new(subquery::ThreeValuedIn),
+        ])
+}

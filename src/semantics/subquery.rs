@@ -1,0 +1,82 @@
+//! `x IN (subquery)` is NULL when nothing matches and either side has a NULL. DataFusion knows that
+//! only of an uncorrelated `NOT IN` directly under WHERE, so other uses are spelled out with EXISTS.
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::expr::InSubquery;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, exists, lit, when,
+};
+use datafusion::optimizer::AnalyzerRule;
+
+#[derive(Debug)]
+pub(super) struct ThreeValuedIn;
+
+impl AnalyzerRule for ThreeValuedIn {
+    fn name(&self) -> &str {
+        "farjoin_three_valued_in"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up_with_subqueries(|plan| {
+            let schema = merge_schema(&plan.inputs());
+            match plan {
+                LogicalPlan::Filter(_) => {
+                    plan.map_expressions(|predicate| in_filter(predicate, true, &schema).map(Transformed::yes))
+                }
+                other => Ok(Transformed::no(other)),
+            }
+        })?;
+        Ok(rewritten.data)
+    }
+}
+
+/// Rewrites a condition for which NULL is as good as false.
+#[recursive::recursive]
+fn in_filter(condition: Expr, is_conjunct: bool, schema: &DFSchema) -> Result<Expr> {
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            let side = |side: Box<Expr>| in_filter(*side, is_conjunct && op == Operator::And, schema).map(Box::new);
+            Ok(Expr::BinaryExpr(BinaryExpr::new(side(left)?, op, side(right)?)))
+        }
+        Expr::Not(inner) => match *inner {
+            Expr::InSubquery(member) => {
+                in_filter(Expr::InSubquery(InSubquery { negated: !member.negated, ..member }), is_conjunct, schema)
+            }
+            other => spell_out_all(!other, schema),
+        },
+        Expr::InSubquery(member) if !member.negated => Ok(Expr::InSubquery(member)),
+        Expr::InSubquery(member)
+            if is_conjunct && member.subquery.outer_ref_columns.is_empty() && member.expr.any_column_refs() =>
+        {
+            Ok(Expr::InSubquery(member))
+        }
+        other => spell_out_all(other, schema),
+    }
+}
+
+fn spell_out_all(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let spelled = expr.transform_up(|expr| match expr {
+        Expr::InSubquery(member) => spell_out(member, schema).map(Transformed::yes),
+        other => Ok(Transformed::no(other)),
+    })?;
+    Ok(spelled.data)
+}
+
+fn spell_out(member: InSubquery, schema: &DFSchema) -> Result<Expr> {
+    let rows = Arc::clone(&member.subquery.subquery);
+    let element = Expr::from(rows.schema().qualified_field(0));
+    let unknown = if element.nullable(rows.schema())? || member.expr.nullable(schema)? {
+        let nulls = LogicalPlanBuilder::from(Arc::clone(&rows)).filter(element.is_null())?.build()?;
+        exists(Arc::new(nulls)).or(member.expr.clone().is_null().and(exists(rows)))
+    } else {
+        lit(false)
+    };
+    let negated = member.negated;
+    let found = Expr::InSubquery(InSubquery { negated: false, ..member });
+    when(found, lit(!negated)).when(unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(negated))
+}

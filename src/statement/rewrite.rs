@@ -1,0 +1,208 @@
+//! The last changes to a query's syntax tree, once its tables are known.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use datafusion::scalar::ScalarValue;
+use itertools::Itertools;
+use sqlparser::ast::{
+    CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
+    UnaryOperator, Value, VisitMut, VisitorMut,
+};
+
+use super::bind::Parameters;
+use super::names::{Headings, Spellings, internal_names};
+use crate::{Error, Result};
+
+/// Names every output column, and numbers the parameters. Returns their values in that order.
+pub(super) fn finish(
+    query: &mut Query,
+    spellings: &Spellings,
+    headings: &mut Headings,
+    parameters: &Parameters,
+) -> Result<Vec<ScalarValue>> {
+    let mut rewriter =
+        Rewriter { spellings, headings, parameters, values: Vec::new(), placeholders: Vec::new(), titles: Vec::new() };
+    query.visit(&mut rewriter).break_value().map_or(Ok(rewriter.values), Err)
+}
+
+struct Rewriter<'a> {
+    spellings: &'a Spellings,
+    headings: &'a mut Headings,
+    parameters: &'a Parameters,
+    values: Vec<ScalarValue>,
+    placeholders: Vec<String>,
+    /// For each open SELECT, the heading of each item that needs a name.
+    titles: Vec<Vec<Option<String>>>,
+}
+
+impl Rewriter<'_> {
+    fn note_columns(&mut self, alias: &TableAlias) {
+        for column in &alias.columns {
+            self.headings.add_alias(&column.name.value, self.spellings.name(&column.name).text);
+        }
+    }
+
+    fn title(&self, item: &SelectItem) -> Option<String> {
+        match item {
+            SelectItem::ExprWithAlias { alias, .. } => Some(self.spellings.name(alias).text),
+            SelectItem::UnnamedExpr(expr) if column_name(expr).is_none() => {
+                let mut inner = expr;
+                while let Expr::Cast { expr, .. } | Expr::Nested(expr) = inner {
+                    inner = expr;
+                }
+                Some(column_name(inner).map_or_else(|| expr.to_string(), |name| self.spellings.name(name).text))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn column_name(expr: &Expr) -> Option<&Ident> {
+    match expr {
+        Expr::Identifier(name) => Some(name),
+        Expr::CompoundIdentifier(parts) => parts.last(),
+        _ => None,
+    }
+}
+
+fn cast(expr: &mut Expr, data_type: DataType) {
+    let inner = Box::new(std::mem::replace(expr, Expr::value(Value::Null)));
+    *expr = Expr::Cast { kind: CastKind::Cast, expr: inner, data_type, array: false, format: None };
+}
+
+fn is_float(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast { data_type, .. } => {
+            matches!(data_type, DataType::Double(_) | DataType::DoublePrecision | DataType::Float(_) | DataType::Float8)
+        }
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } | Expr::Nested(expr) => is_float(expr),
+        _ => false,
+    }
+}
+
+impl VisitorMut for Rewriter<'_> {
+    type Break = Error;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.titles.push(select.projection.iter().map(|item| self.title(item)).collect());
+        ControlFlow::Continue(())
+    }
+
+    /// DataFusion needs the columns of a SELECT to have different names, which SQL does not.
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let titles = self.titles.pop().unwrap_or_default();
+        let written =
+            select.projection.iter().zip(&titles).filter(|(item, _)| matches!(item, SelectItem::ExprWithAlias { .. }));
+        let mut aliases =
+            internal_names(written.filter_map(|(_, title)| title.as_deref()).collect_vec().into_iter()).into_iter();
+        let has_wildcard = select
+            .projection
+            .iter()
+            .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
+        let plain = select
+            .projection
+            .iter()
+            .filter_map(|item| if let SelectItem::UnnamedExpr(expr) = item { column_name(expr) } else { None });
+        let mut taken: HashSet<String> = plain.map(|name| name.value.clone()).collect();
+        let mut columns: Vec<Expr> = Vec::new();
+        for (item, title) in select.projection.iter_mut().zip(titles) {
+            let (expr, mut name, title) = match (&mut *item, title) {
+                (SelectItem::ExprWithAlias { expr, .. }, Some(title)) => {
+                    (expr, aliases.next().unwrap_or_default(), title)
+                }
+                (SelectItem::UnnamedExpr(expr), Some(title)) => {
+                    (expr, title.to_lowercase() + if has_wildcard { ":1" } else { "" }, title)
+                }
+                (SelectItem::UnnamedExpr(expr), None) if let Some(name) = column_name(expr) => {
+                    // Two columns of one name are different only if both say which table they are of.
+                    let qualified = |expr: &Expr| matches!(expr, Expr::CompoundIdentifier(_));
+                    let repeats = |earlier: &Expr| {
+                        column_name(earlier) == Some(name)
+                            && (earlier == expr || !qualified(earlier) || !qualified(expr))
+                    };
+                    if !has_wildcard && !columns.iter().any(repeats) {
+                        columns.push(expr.clone());
+                        continue;
+                    }
+                    let (name, title) = (name.value.clone(), self.spellings.name(name).text);
+                    (expr, name, title)
+                }
+                _ => continue,
+            };
+            while !taken.insert(name.clone()) {
+                name.push_str(":1");
+            }
+            self.headings.add_alias(&name, title);
+            *item = SelectItem::ExprWithAlias {
+                expr: std::mem::replace(expr, Expr::value(Value::Null)),
+                alias: Ident::with_quote('"', name),
+            };
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
+        {
+            self.note_columns(alias);
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// A column of VALUES that has a float in it is a column of floats.
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        if let SetExpr::Values(values) = &mut *query.body {
+            let floats: HashSet<usize> =
+                values.rows.iter().flat_map(|row| row.content.iter().positions(is_float)).collect();
+            for (_, cell) in values
+                .rows
+                .iter_mut()
+                .flat_map(|row| row.content.iter_mut().enumerate())
+                .filter(|(n, _)| floats.contains(n))
+            {
+                cast(cell, DataType::DoublePrecision);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let parts = match expr {
+            Expr::Identifier(name) => std::slice::from_mut(name),
+            Expr::CompoundIdentifier(parts) => parts,
+            Expr::Value(value) => {
+                match &mut value.value {
+                    Value::Placeholder(name) => {
+                        if !self.placeholders.contains(name) {
+                            self.values.push(
+                                self.parameters.get(name).map_or_else(ControlFlow::Break, ControlFlow::Continue)?,
+                            );
+                            self.placeholders.push(name.clone());
+                        }
+                        *name = format!("${}", self.placeholders.iter().take_while(|known| *known != name).count() + 1);
+                    }
+                    Value::Number(digits, _) if digits.contains(['e', 'E']) => {
+                        value.value = Value::SingleQuotedString(std::mem::take(digits));
+                        cast(expr, DataType::DoublePrecision);
+                    }
+                    // DataFusion would make it unsigned. One less is the least bigint, after a minus.
+                    Value::Number(digits, _) if digits.parse::<u64>().is_ok_and(|n| n > 1 << 63) => {
+                        cast(expr, DataType::Decimal(ExactNumberInfo::Precision(20)));
+                    }
+                    _ => {}
+                }
+                return ControlFlow::Continue(());
+            }
+            _ => return ControlFlow::Continue(()),
+        };
+        if let Some((column, tables)) = parts.split_last_mut()
+            && column.quote_style.is_some()
+            && let Some(name) =
+                self.headings.clash(tables.last().map(|table| table.value.as_str()), &self.spellings.name(column).text)
+        {
+            column.value = name;
+        }
+        ControlFlow::Continue(())
+    }
+}
