@@ -27,6 +27,8 @@ const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 pub(crate) struct OdbcConnection {
     session: Arc<Session>,
     profile: Profile,
+    /// For a driver that cannot cancel safely: where a second connection can stop this one's statement, and how.
+    kill: Option<(Address, String)>,
 }
 
 struct Session {
@@ -41,6 +43,15 @@ enum State {
     Aborted,
 }
 
+/// Ends [`State::Running`] when dropped.
+struct Running<'a>(&'a Mutex<State>);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        *self.0.lock() = State::Idle;
+    }
+}
+
 impl Session {
     fn with_statement<T>(&self, work: impl FnOnce(&mut Preallocated<StatementImpl<'_>>) -> Result<T>) -> Result<T> {
         let connection = self.connection.lock();
@@ -49,10 +60,8 @@ impl Session {
             State::Aborted => return Err(Error::unreachable("the statement was cancelled")),
             state => *state = State::Running(statement.as_stmt_ref().as_sys().0.expose_provenance()),
         }
-        // odbc-api panics if closing a cursor fails, as it does once the link is gone.
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&mut statement)));
-        *self.state.lock() = State::Idle;
-        match outcome.unwrap_or_else(|_| Err(Error::unreachable("the link broke"))) {
+        let _running = Running(&self.state);
+        match work(&mut statement) {
             Err(Error::Refused { message, .. }) if connection.is_dead().unwrap_or_default() => {
                 Err(Error::unreachable(format!("the link broke: {message}")))
             }
@@ -65,7 +74,8 @@ impl Session {
     }
 }
 
-fn text_rows(mut cursor: impl Cursor) -> Result<Vec<Row>> {
+fn text_rows(cursor: impl Cursor) -> Result<Vec<Row>> {
+    let mut cursor = fetch::unclosed(cursor);
     let width = u16::try_from(cursor.num_result_cols().map_err(failure)?).unwrap_or_default();
     let (mut rows, mut value) = (Vec::new(), Vec::new());
     while let Some(mut row) = cursor.next_row().map_err(failure)? {
@@ -77,7 +87,8 @@ fn text_rows(mut cursor: impl Cursor) -> Result<Vec<Row>> {
 }
 
 impl OdbcConnection {
-    pub fn open(mut address: Address) -> Result<Self> {
+    pub fn open(given: Address) -> Result<Self> {
+        let mut address = given.clone();
         let environment = odbc_api::environment().map_err(failure)?;
         let library = registry::resolve(environment, &mut address)?;
         profile::attributes(&library).iter().for_each(|(key, value)| address.default_to(key, value));
@@ -101,7 +112,12 @@ impl OdbcConnection {
         let profile = Profile::of(&connection.database_management_system_name().map_err(failure)?, quote);
         let session = Session { connection: Mutex::new(connection), state: Mutex::new(State::Idle) };
         profile.dialect.on_connect.iter().try_for_each(|sql| session.rows(sql).map(drop))?;
-        Ok(Self { session: Arc::new(session), profile })
+        let kill = profile
+            .kill
+            .map(|sql| session.rows(sql))
+            .transpose()?
+            .and_then(|rows| Some((given, rows.first()?.text(0).to_owned())));
+        Ok(Self { session: Arc::new(session), profile, kill })
     }
 
     async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Session) -> Result<T> + Send + 'static) -> Result<T> {
@@ -203,8 +219,16 @@ impl Connection for OdbcConnection {
 
     fn abort(self: Box<Self>) -> BoxFuture<'static, ()> {
         let stop = move || {
+            let mut killer = None;
             for _ in 0..CANCEL_ATTEMPTS {
                 match &mut *self.session.state.lock() {
+                    State::Running(_) if let Some((address, kill)) = &self.kill => {
+                        let killer = match &mut killer {
+                            Some(killer) => killer,
+                            None => killer.insert(Self::open(address.clone())?),
+                        };
+                        killer.session.rows(kill)?;
+                    }
                     // SAFETY: the handle stays valid while the state is locked, and ODBC allows this call from another thread.
                     State::Running(handle) => {
                         _ = unsafe { sys::SQLCancel(sys::HStmt(std::ptr::with_exposed_provenance_mut(*handle))) }

@@ -1,6 +1,7 @@
 //! Reads a result into Arrow: in blocks where every value has a known bound, and otherwise value by
 //! value, which never cuts one.
 
+use std::mem::ManuallyDrop;
 use std::sync::mpsc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -13,6 +14,11 @@ use crate::profile::{HEX_MARK, Profile};
 
 /// Longer columns are read value by value, as a block of them would be mostly empty.
 const MAX_BOUND_BYTES: usize = 16 << 10;
+
+/// Leaves closing a cursor to the freeing of its statement. odbc-api panics if closing fails, as it does once the link is gone.
+pub(crate) fn unclosed<C: Cursor>(cursor: C) -> ManuallyDrop<C> {
+    ManuallyDrop::new(cursor)
+}
 
 /// The buffer for a column, if its values are bounded.
 fn buffer(
@@ -82,15 +88,14 @@ fn in_blocks(cursor: impl Cursor, mut buffers: Vec<BufferDesc>, schema: SchemaRe
             builder.flush()?.map_or(Ok(()), |batch| sender.send(batch))
         });
         let fetch = move || {
-            let mut cursor = cursor;
+            let mut cursor = unclosed(cursor);
             loop {
-                let mut bound = cursor.bind_buffer(to_fill.try_recv().unwrap_or_else(|_| new_block()))?;
-                if bound.fetch_with_truncation_check(true)?.is_none() {
-                    return Ok(());
-                }
-                let block;
-                (cursor, block) = bound.unbind()?;
-                if filled.send(block).is_err() {
+                let mut bound =
+                    ManuallyDrop::into_inner(cursor).bind_buffer(to_fill.try_recv().unwrap_or_else(|_| new_block()))?;
+                let more = bound.fetch_with_truncation_check(true).map(|block| block.is_some());
+                let (unbound, block) = bound.unbind()?;
+                cursor = unclosed(unbound);
+                if !more? || filled.send(block).is_err() {
                     return Ok(());
                 }
             }
@@ -113,7 +118,8 @@ fn decode(block: &ColumnarDynBuffer, column: usize, builder: &mut BatchBuilder) 
     }
 }
 
-fn by_value(mut cursor: impl Cursor, schema: SchemaRef, sender: &BatchSender) -> Result<()> {
+fn by_value(cursor: impl Cursor, schema: SchemaRef, sender: &BatchSender) -> Result<()> {
+    let mut cursor = unclosed(cursor);
     let (mut builder, mut value) = (BatchBuilder::new(SchemaRef::clone(&schema)), Vec::with_capacity(256));
     while let Some(mut row) = cursor.next_row().map_err(failure)? {
         for ((column, field), number) in schema.fields().iter().enumerate().zip(1..) {

@@ -18,6 +18,8 @@ pub(crate) struct Profile {
     /// Whether an integer column holds nothing else.
     pub typed: bool,
     pub buffers_results: bool,
+    /// A query for the statement that stops this session's. MariaDB's SQLCancel frees a result that is still being read.
+    pub kill: Option<&'static str>,
 }
 
 /// Attributes that a driver needs before it connects, by a part of its library's name.
@@ -40,8 +42,14 @@ pub(crate) fn attributes(library: &str) -> &'static [(&'static str, &'static str
 impl Profile {
     /// Picks by the name that the driver gives its database.
     pub fn of(system: &str, quote: Option<char>) -> Self {
-        let plain =
-            |dialect| Self { dialect, printed: |_| Form::SAME, sizes_hold: true, typed: true, buffers_results: false };
+        let plain = |dialect| Self {
+            dialect,
+            printed: |_| Form::SAME,
+            sizes_hold: true,
+            typed: true,
+            buffers_results: false,
+            kill: None,
+        };
         fn is_plain(data_type: &DataType) -> bool {
             data_type.is_signed_integer() || matches!(data_type, DataType::Utf8 | DataType::Binary)
         }
@@ -55,6 +63,7 @@ impl Profile {
             name if name.contains("mariadb") || name.contains("mysql") => Self {
                 printed: |data_type| if is_plain(data_type) { Form::SAME } else { Form("CONCAT({0})") },
                 buffers_results: true,
+                kill: Some("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
                 ..plain(if name.contains("mariadb") { &mysql::MARIADB } else { &mysql::MYSQL })
             },
             // The driver prints 15 digits of a float, and ends text at a zero byte.

@@ -186,8 +186,9 @@ fn main() -> ExitCode {
             let _ = tokio::time::timeout(SETTLE_PATIENCE, database.settle()).await;
             outcome
         });
-        // Neither a driver that is still blocked nor freeing the tables should hold up the exit.
-        runtime.shutdown_background();
+        // Threads that have called a driver must end before its exit handlers run: OpenSSL's would race with them.
+        runtime.shutdown_timeout(SETTLE_PATIENCE);
+        // Freeing the tables would only hold up the exit.
         std::mem::forget(database);
         outcome
     };

@@ -1,0 +1,285 @@
+//! Times one case in every way, and checks that all give one answer.
+//!
+//! Contestants take turns, so that a machine whose speed drifts treats them alike.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use farjoin::{Purpose, Session, ValueText};
+use itertools::Itertools;
+
+use crate::server::Psql;
+use crate::support::process::output;
+use crate::support::tpch::agree;
+use crate::{Options, Result};
+
+/// A forced strategy is given up at this many times the unreduced time, and a second more.
+const PATIENCE: f64 = 3.0;
+
+pub struct Case {
+    pub name: String,
+    pub address: String,
+    pub peer: Option<Peer>,
+    /// Makes the local tables. It is not timed.
+    pub local: String,
+    /// What is timed, into a table `result`. `{hint}` marks the place for a hint.
+    pub query: String,
+    /// Sums up `result`. Its first value is the number of rows that the floor must return.
+    pub check: String,
+    pub ways: Vec<Way>,
+    /// Ways to write the job by hand. The fastest counts.
+    pub floors: Vec<Floor>,
+    /// Whether the command-line programs are also timed from start to exit.
+    pub as_process: bool,
+}
+
+pub struct Peer {
+    pub extension: &'static str,
+    pub attach: String,
+    /// Its own spelling of the query, if it needs one.
+    pub query: Option<String>,
+}
+
+pub enum Floor {
+    /// Statements that run side by side.
+    Psql(Psql, Vec<String>),
+    MariaDb(u16, String),
+}
+
+pub struct Way {
+    name: &'static str,
+    setting: &'static str,
+    hint: &'static str,
+}
+
+impl Way {
+    pub const REDUCED: Self = Self { name: "farjoin", setting: "", hint: "" };
+    pub const HINTED: Self = Self { name: "farjoin, hinted", setting: "", hint: "/*+ LARGE(b) */" };
+    pub const UNREDUCED: Self = Self { name: "farjoin, unreduced", setting: "SET join_reduction = 'off'", hint: "" };
+    pub const REFERENCE: Self = Self { name: "farjoin, no pushdown", setting: "SET pushdown = off", hint: "" };
+    pub const STAGED: Self = Self { name: "farjoin, staged", setting: "SET join_reduction = 'staged'", hint: "" };
+    pub const BATCHES: Self = Self { name: "farjoin, batches", setting: "SET join_reduction = 'batches'", hint: "" };
+}
+
+pub const FARJOIN: &str = Way::REDUCED.name;
+pub const FLOOR: &str = "hand-written SQL";
+pub const PEER: &str = "DuckDB";
+
+pub struct Timing {
+    pub contestant: String,
+    /// The median. There is none if it was given up.
+    pub seconds: Option<f64>,
+    pub rows_fetched: Option<usize>,
+}
+
+pub struct Outcome {
+    pub case: String,
+    pub timings: Vec<Timing>,
+}
+
+impl Outcome {
+    pub fn seconds(&self, contestant: &str) -> Option<f64> {
+        self.timings.iter().find(|timing| timing.contestant == contestant)?.seconds
+    }
+}
+
+/// One timed run.
+struct Lap {
+    seconds: f64,
+    answer: Vec<Vec<String>>,
+    rows_fetched: Option<usize>,
+}
+
+type Contestant<'a> = (String, Box<dyn Fn(Option<f64>) -> Result<Option<Lap>> + 'a>);
+
+fn timed_statement(query: &str, hint: &str) -> String {
+    format!("CREATE OR REPLACE TABLE result AS {};", query.replace("{hint}", hint))
+}
+
+fn cells(text: &str) -> Vec<Vec<String>> {
+    text.lines().map(|line| line.split('\t').map(|cell| cell.trim_matches('"').to_owned()).collect()).collect()
+}
+
+async fn in_library(session: &Session, case: &Case, way: &Way, limit: Option<f64>) -> Result<Option<Lap>> {
+    let limit = limit.filter(|_| !way.setting.is_empty()).unwrap_or(0.0);
+    session.execute(&format!("DROP TABLE IF EXISTS result; RESET join_reduction; RESET pushdown; SET statement_timeout = '{limit:.0}s'; {}", way.setting)).await?;
+    let fetched = std::sync::Arc::new(parking_lot::Mutex::new(0));
+    let counter = std::sync::Arc::clone(&fetched);
+    session.on_trace(move |statement| {
+        *counter.lock() += if statement.purpose == Purpose::Scan { statement.rows } else { 0 }
+    });
+    let started = Instant::now();
+    match session.execute(&timed_statement(&case.query, way.hint)).await {
+        Err(farjoin::Error::Timeout(_)) => return Ok(None),
+        outcome => outcome?,
+    }
+    let (seconds, mut answer) = (started.elapsed().as_secs_f64(), Vec::new());
+    for batch in session.query(&case.check).collect().await? {
+        let columns: Vec<_> = batch.columns().iter().map(ValueText::new).try_collect()?;
+        for row in 0..batch.num_rows() {
+            answer.push(columns.iter().map(|column| column.get(row).map(Option::unwrap_or_default)).try_collect()?);
+        }
+    }
+    Ok(Some(Lap { seconds, answer, rows_fetched: Some(*fetched.lock()) }))
+}
+
+fn as_process(command: &mut Command, script: &str) -> Result<Lap> {
+    let started = Instant::now();
+    let answer = cells(&output(command, script)?);
+    Ok(Lap { seconds: started.elapsed().as_secs_f64(), answer, rows_fetched: None })
+}
+
+impl Floor {
+    /// Its answer is its number of rows. The client's start-up and the connection's first statement are not timed.
+    fn run(&self) -> Result<Lap> {
+        let (seconds, rows) = match self {
+            Self::Psql(psql, statements) => {
+                let one = |statement: &String| {
+                    let warm = format!(
+                        "EXPLAIN {};",
+                        statement.trim_start_matches("COPY ").trim_end_matches(" TO STDOUT (FORMAT binary)")
+                    );
+                    let text = psql
+                        .run(&format!(
+                            "SET jit = off;\n\\o /dev/null\n{warm}\n\\timing on\n{statement};\n\\echo :ROW_COUNT"
+                        ))
+                        .ok()?;
+                    let words = text.split_whitespace().collect_vec();
+                    Some((words.get(1)?.parse::<f64>().ok()? / 1000.0, words.last()?.parse::<usize>().ok()?))
+                };
+                let laps: Option<Vec<_>> = std::thread::scope(|scope| {
+                    statements
+                        .iter()
+                        .map(|statement| scope.spawn(|| one(statement)))
+                        .collect_vec()
+                        .into_iter()
+                        .map(|lap| lap.join().ok()?)
+                        .collect()
+                });
+                laps.ok_or("psql failed")?
+                    .into_iter()
+                    .fold((0_f64, 0), |(seconds, rows), lap| (seconds.max(lap.0), rows + lap.1))
+            }
+            Self::MariaDb(port, sql) => {
+                let (mut client, started) = (Command::new("mariadb"), Instant::now());
+                let rows =
+                    output(client.args(["--no-defaults", "-h127.0.0.1", &format!("-P{port}"), "-uroot", "-NBq"]), sql)?
+                        .lines()
+                        .count();
+                (started.elapsed().as_secs_f64(), rows)
+            }
+        };
+        Ok(Lap { seconds, answer: vec![vec![rows.to_string()]], rows_fetched: Some(rows) })
+    }
+}
+
+fn duckdb(options: &Options) -> Command {
+    let mut duckdb = Command::new(&options.duckdb);
+    duckdb.args(["-bail", "-list", "-separator", "\t", "-noheader", "-nullvalue", ""]).stderr(Stdio::null());
+    duckdb
+}
+
+/// The script up to the timed statement, if DuckDB and its extension are there.
+fn peer_prelude(case: &Case, peer: &Peer, options: &Options) -> Option<String> {
+    let extension = format!("{}_scanner", peer.extension);
+    let load = match &options.duckdb_extensions {
+        Some(folder) => format!("LOAD '{}/{extension}.duckdb_extension';", folder.display()),
+        None => format!("LOAD {extension};"),
+    };
+    let install = if options.duckdb_extensions.is_none() { format!("INSTALL {extension};") } else { String::new() };
+    let loaded = output(&mut duckdb(options), &format!("{install}{load}"));
+    loaded.inspect_err(|why| eprintln!("DuckDB is left out: {}", why.split(';').next().unwrap_or_default())).ok()?;
+    Some(format!("{load}\n{}\n{}\n", peer.attach, case.local))
+}
+
+pub fn run(case: &Case, options: &Options) -> Result<Outcome> {
+    let (runtime, database) = (tokio::runtime::Runtime::new()?, farjoin::Database::in_memory()?);
+    let (session, prelude) = (database.session(), format!("ATTACH '{}' AS src; {}", case.address, case.local));
+    runtime.block_on(session.execute(&format!("{prelude}; SET trace = on")))?;
+    let mut contestants: Vec<Contestant> = Vec::new();
+    for way in &case.ways {
+        let (runtime, session, database) = (&runtime, &session, &database);
+        let lap = move |limit| {
+            runtime.block_on(async { (in_library(session, case, way, limit).await, database.settle().await).0 })
+        };
+        contestants.push((way.name.to_owned(), Box::new(lap)));
+    }
+    contestants
+        .extend(case.floors.iter().map(|floor| (FLOOR.to_owned(), Box::new(move |_| floor.run().map(Some)) as _)));
+    if case.as_process {
+        let script = format!("{prelude}; {} {}", timed_statement(&case.query, ""), case.check);
+        let lap = move |_| {
+            as_process(Command::new(env!("CARGO_BIN_EXE_farjoin")).args(["--format", "tsv", "--no-header"]), &script)
+                .map(Some)
+        };
+        contestants.push((format!("{FARJOIN}, whole process"), Box::new(lap)));
+    }
+    if let Some((peer, prelude)) = case.peer.as_ref().and_then(|peer| Some((peer, peer_prelude(case, peer, options)?)))
+    {
+        let statement = timed_statement(peer.query.as_ref().unwrap_or(&case.query), "");
+        let (timed, whole) = (
+            format!("{prelude}.timer on\n{statement}\n.timer off\n{};", case.check),
+            format!("{prelude}{statement}\n{};", case.check),
+        );
+        let in_session = move |_| {
+            let mut lap = as_process(&mut duckdb(options), &timed)?;
+            let timer = lap.answer.remove(0).concat();
+            let seconds = timer
+                .split_whitespace()
+                .skip_while(|word| *word != "real")
+                .nth(1)
+                .ok_or("DuckDB gave no time")?
+                .parse()?;
+            Ok(Some(Lap { seconds, ..lap }))
+        };
+        contestants.push((PEER.to_owned(), Box::new(in_session)));
+        if case.as_process {
+            contestants.push((
+                format!("{PEER}, whole process"),
+                Box::new(move |_| as_process(&mut duckdb(options), &whole).map(Some)),
+            ));
+        }
+    }
+    let timings = race(&contestants, options.runs).map_err(|error| format!("{}: {error}", case.name))?;
+    Ok(Outcome { case: case.name.clone(), timings })
+}
+
+fn race(contestants: &[Contestant], runs: u8) -> Result<Vec<Timing>> {
+    let mut laps: Vec<Option<Vec<Lap>>> = contestants.iter().map(|_| Some(Vec::new())).collect();
+    for _ in 0..=runs {
+        for (n, (name, run)) in contestants.iter().enumerate() {
+            let first = laps[0].as_ref().and_then(|laps| laps.first());
+            let (limit, expected) =
+                (first.filter(|_| n > 0).map(|lap| lap.seconds * PATIENCE + 1.0), first.map(|lap| lap.answer.clone()));
+            let Some(own) = &mut laps[n] else { continue };
+            let Some(lap) = run(limit)? else {
+                laps[n] = None;
+                continue;
+            };
+            let expected = expected.map(|answer| if name == FLOOR { vec![answer[0][..1].to_vec()] } else { answer });
+            if expected.as_ref().is_some_and(|expected| !agree(expected, &lap.answer)) {
+                return Err(format!("{name} answers {:?}, not {expected:?}", lap.answer).into());
+            }
+            own.push(lap);
+        }
+    }
+    let timing = |((name, _), laps): (&Contestant, Option<Vec<Lap>>)| {
+        let timed = laps.into_iter().flatten().skip(1).sorted_by(|a, b| a.seconds.total_cmp(&b.seconds)).collect_vec();
+        let median = timed.get(timed.len().saturating_sub(1) / 2);
+        Timing {
+            contestant: name.clone(),
+            seconds: median.map(|lap| lap.seconds),
+            rows_fetched: median.and_then(|lap| lap.rows_fetched),
+        }
+    };
+    let faster = |a: Timing, b: Timing| {
+        if a.contestant != b.contestant {
+            Err((a, b))
+        } else if a.seconds <= b.seconds {
+            Ok(a)
+        } else {
+            Ok(b)
+        }
+    };
+    Ok(contestants.iter().zip(laps).map(timing).coalesce(faster).collect())
+}
