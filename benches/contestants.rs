@@ -14,7 +14,9 @@ use crate::support::tpch::agree;
 use crate::{Options, Result};
 
 /// A forced strategy is given up at this many times the unreduced time, and a second more.
-const PATIENCE: f64 = 3.0;
+const PATIENCE: f64 = 1.5;
+/// A contestant that takes this long is run only once.
+const SLOW_SECONDS: f64 = 12.0;
 
 pub struct Case {
     pub name: String,
@@ -41,7 +43,7 @@ pub struct Peer {
 }
 
 pub enum Floor {
-    /// Statements that run side by side.
+    /// Queries that are copied side by side.
     Psql(Psql, Vec<String>),
     MariaDb(u16, String),
 }
@@ -130,46 +132,40 @@ fn as_process(command: &mut Command, script: &str) -> Result<Lap> {
 }
 
 impl Floor {
-    /// Its answer is its number of rows. The client's start-up and the connection's first statement are not timed.
-    fn run(&self) -> Result<Lap> {
-        let (seconds, rows) = match self {
-            Self::Psql(psql, statements) => {
-                let one = |statement: &String| {
-                    let warm = format!(
-                        "EXPLAIN {};",
-                        statement.trim_start_matches("COPY ").trim_end_matches(" TO STDOUT (FORMAT binary)")
-                    );
-                    let text = psql
-                        .run(&format!(
-                            "SET jit = off;\n\\o /dev/null\n{warm}\n\\timing on\n{statement};\n\\echo :ROW_COUNT"
-                        ))
-                        .ok()?;
-                    let words = text.split_whitespace().collect_vec();
-                    Some((words.get(1)?.parse::<f64>().ok()? / 1000.0, words.last()?.parse::<usize>().ok()?))
-                };
-                let laps: Option<Vec<_>> = std::thread::scope(|scope| {
-                    statements
-                        .iter()
-                        .map(|statement| scope.spawn(|| one(statement)))
-                        .collect_vec()
-                        .into_iter()
-                        .map(|lap| lap.join().ok()?)
-                        .collect()
-                });
-                laps.ok_or("psql failed")?
-                    .into_iter()
-                    .fold((0_f64, 0), |(seconds, rows), lap| (seconds.max(lap.0), rows + lap.1))
-            }
-            Self::MariaDb(port, sql) => {
-                let (mut client, started) = (Command::new("mariadb"), Instant::now());
-                let rows =
-                    output(client.args(["--no-defaults", "-h127.0.0.1", &format!("-P{port}"), "-uroot", "-NBq"]), sql)?
-                        .lines()
-                        .count();
-                (started.elapsed().as_secs_f64(), rows)
+    fn mariadb(port: u16, sql: &str) -> Result<String> {
+        let mut client = Command::new("mariadb");
+        Ok(output(client.args(["--no-defaults", "-h127.0.0.1", &format!("-P{port}"), "-uroot", "-NBq"]), sql)?)
+    }
+
+    fn rows(&self) -> Result<usize> {
+        let count = |query: &String| format!("SELECT count(*) FROM ({query}) q;");
+        let counts = match self {
+            Self::Psql(psql, queries) => psql.run(&queries.iter().map(count).join("\n"))?,
+            Self::MariaDb(port, query) => Self::mariadb(*port, &count(query))?,
+        };
+        Ok(counts.lines().map(str::parse::<usize>).process_results(|counts| counts.sum())?)
+    }
+
+    /// psql's start-up is not timed, nor is filling its connection's caches.
+    fn seconds(&self) -> Result<f64> {
+        let (psql, queries) = match self {
+            Self::Psql(psql, queries) => (psql, queries),
+            Self::MariaDb(port, query) => {
+                let started = Instant::now();
+                return Self::mariadb(*port, query).map(|_| started.elapsed().as_secs_f64());
             }
         };
-        Ok(Lap { seconds, answer: vec![vec![rows.to_string()]], rows_fetched: Some(rows) })
+        let millis = |query: &String| {
+            let script = format!(
+                "SET jit = off;\n\\o /dev/null\nEXPLAIN {query};\n\\timing on\nCOPY ({query}) TO STDOUT (FORMAT binary);"
+            );
+            psql.run(&script).ok()?.split_whitespace().nth(1)?.parse::<f64>().ok()
+        };
+        let slowest = std::thread::scope(|scope| {
+            let streams = queries.iter().map(|query| scope.spawn(|| millis(query))).collect_vec();
+            streams.into_iter().try_fold(0_f64, |slowest, stream| Some(slowest.max(stream.join().ok()??)))
+        });
+        Ok(slowest.ok_or("psql failed")? / 1000.0)
     }
 }
 
@@ -204,8 +200,13 @@ pub fn run(case: &Case, options: &Options) -> Result<Outcome> {
         };
         contestants.push((way.name.to_owned(), Box::new(lap)));
     }
-    contestants
-        .extend(case.floors.iter().map(|floor| (FLOOR.to_owned(), Box::new(move |_| floor.run().map(Some)) as _)));
+    for floor in &case.floors {
+        let rows = floor.rows()?;
+        let lap = move |_| {
+            Ok(Some(Lap { seconds: floor.seconds()?, answer: vec![vec![rows.to_string()]], rows_fetched: Some(rows) }))
+        };
+        contestants.push((FLOOR.to_owned(), Box::new(lap)));
+    }
     if case.as_process {
         let script = format!("{prelude}; {} {}", timed_statement(&case.query, ""), case.check);
         let lap = move |_| {
@@ -251,7 +252,10 @@ fn race(contestants: &[Contestant], runs: u8) -> Result<Vec<Timing>> {
             let first = laps[0].as_ref().and_then(|laps| laps.first());
             let (limit, expected) =
                 (first.filter(|_| n > 0).map(|lap| lap.seconds * PATIENCE + 1.0), first.map(|lap| lap.answer.clone()));
-            let Some(own) = &mut laps[n] else { continue };
+            let Some(own) = laps[n].as_mut().filter(|own| own.first().is_none_or(|lap| lap.seconds < SLOW_SECONDS))
+            else {
+                continue;
+            };
             let Some(lap) = run(limit)? else {
                 laps[n] = None;
                 continue;
@@ -264,7 +268,9 @@ fn race(contestants: &[Contestant], runs: u8) -> Result<Vec<Timing>> {
         }
     }
     let timing = |((name, _), laps): (&Contestant, Option<Vec<Lap>>)| {
-        let timed = laps.into_iter().flatten().skip(1).sorted_by(|a, b| a.seconds.total_cmp(&b.seconds)).collect_vec();
+        let warm_up = laps.as_ref().map_or(0, |laps| usize::from(laps.len() > 1));
+        let timed =
+            laps.into_iter().flatten().skip(warm_up).sorted_by(|a, b| a.seconds.total_cmp(&b.seconds)).collect_vec();
         let median = timed.get(timed.len().saturating_sub(1) / 2);
         Timing {
             contestant: name.clone(),

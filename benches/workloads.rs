@@ -79,22 +79,15 @@ impl<'a> Lab<'a> {
         }
     }
 
-    /// Statements that psql sends side by side.
     fn copy(&self, queries: &[String]) -> Floor {
-        Floor::Psql(
-            self.server.psql.clone(),
-            queries.iter().map(|query| format!("COPY ({query}) TO STDOUT (FORMAT binary)")).collect(),
-        )
+        Floor::Psql(self.server.psql.clone(), queries.to_vec())
     }
 
     pub fn cases(&mut self, workload: Workload) -> Result<Vec<Case>> {
         let transactions = include_str!("../sql/bench/transactions.sql");
         let accounts = include_str!("../sql/bench/accounts.sql");
-        match workload {
-            Workload::Headline | Workload::Rollup | Workload::Aggregate => {
-                drop(self.load("transactions", transactions, 100_000_000)?)
-            }
-            _ => {}
+        if matches!(workload, Workload::Headline | Workload::Rollup | Workload::Aggregate) {
+            self.load("transactions", transactions, 100_000_000)?;
         }
         Ok(match workload {
             Workload::Headline => [("headline: scattered keys", 100_000), ("headline: keys under 10,000", 10_000)]
@@ -199,8 +192,7 @@ impl<'a> Lab<'a> {
     }
 
     fn sweep(&self, rows: u64) -> Vec<Case> {
-        let counts =
-            [1, 100, 4500, 20_000, 100_000, 1_000_000, 5_000_000].into_iter().filter(|count| *count <= rows / 4);
+        let counts = [1, 4500, 20_000, 200_000, 1_000_000, 5_000_000].into_iter().filter(|count| *count <= rows / 4);
         let case = |((column, label), count)| {
             let query =
                 format!("SELECT a.id, b.opened, b.balance FROM keys a JOIN src.accounts b ON a.id = b.{column}");

@@ -15,6 +15,8 @@ use crate::catalog::local::LocalTable;
 use crate::statement::bind::Parameters;
 use crate::{Error, Result, Session};
 
+const STACK_PER_BYTE: usize = 32 << 10;
+
 /// One statement and its parameters, made by [`Session::query`].
 #[must_use = "nothing runs until stream or collect is awaited"]
 pub struct Query<'a> {
@@ -55,6 +57,13 @@ impl Query<'_> {
 
     /// Starts the statement. One that returns no rows is done when this returns.
     pub async fn stream(self) -> Result<Rows> {
+        // Syntax trees are cloned, compared and dropped by recursion, so a long statement is planned on a stack of its own.
+        let stack = self.sql.len().min(2048) * STACK_PER_BYTE;
+        let mut start = Box::pin(self.start());
+        std::future::poll_fn(|context| stacker::maybe_grow(stack, stack, || start.as_mut().poll(context))).await
+    }
+
+    async fn start(self) -> Result<Rows> {
         let Some(limit) = self.session.settings().statement_timeout else {
             return self.session.run(&self.sql, &self.parameters).await;
         };

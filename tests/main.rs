@@ -1,1 +1,17 @@
+//! The integration tests. They start their own servers, and fail if one cannot be started.
 
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod command_line;
+mod conformance;
+mod connecting;
+mod differential;
+mod faults;
+mod files;
+mod lab;
+mod local;
+mod odbc;
+mod planning;
+mod support;
+mod tpch;
+mod types;

@@ -37,6 +37,8 @@ use crate::semantics::total::Total;
 const MAX_GROUP_SHARE: f64 = 0.5;
 /// Under this many rows either way is quick, and moving fewer is the better habit.
 const FEW_ROWS: f64 = 1e6;
+/// Past this many groups of few rows each, the source's hash table misses its cache, and it stops working in parallel.
+const MANY_GROUPS: f64 = 20_000.0;
 
 pub(super) fn push(node: Aggregate, run: &Run) -> Result<LogicalPlan> {
     let original = LogicalPlan::Aggregate(node.clone());
@@ -50,6 +52,19 @@ pub(super) fn push(node: Aggregate, run: &Run) -> Result<LogicalPlan> {
         Ok(plan) => Ok(plan),
         Err(reason) => replace_scan(original, &scan.clone().noting(format!("aggregated here, as {reason}"))),
     }
+}
+
+/// A semi or anti join asks only whether a row is there, so the source need not repeat one.
+pub(super) fn distinct_side(mut join: Join, run: &Run) -> Result<LogicalPlan> {
+    let asks_only = matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark);
+    if asks_only && RemoteScan::of(&join.right).is_some_and(|scan| scan.is_plain() && !scan.terms.is_empty()) {
+        let columns = join.right.schema().columns().into_iter().map(local::Expr::Column).collect();
+        let distinct = push(Aggregate::try_new(Arc::clone(&join.right), columns, Vec::new())?, run)?;
+        if RemoteScan::of(&distinct).is_some() {
+            join.right = Arc::new(distinct);
+        }
+    }
+    Ok(LogicalPlan::Join(join))
 }
 
 fn replace_scan(plan: LogicalPlan, with: &RemoteScan) -> Result<LogicalPlan> {
@@ -158,7 +173,7 @@ enum Refusal {
     NeedsRows(String),
     #[error("nearly every row would be a group")]
     ManyGroups,
-    #[error("fetching the rows is cheaper than the source's arithmetic on them")]
+    #[error("fetching the rows is cheaper than the source's work on them")]
     Dearer,
     #[error("it cannot be split")]
     Unsplittable,
@@ -181,6 +196,8 @@ struct Split<'a> {
     partials: Vec<(Column, Term)>,
     /// The aggregates that are still computed here.
     merges: Vec<local::Expr>,
+    /// The call that is being split, after which its partial results are named.
+    call: String,
     /// The source's time for each row.
     work: f64,
 }
@@ -188,7 +205,16 @@ struct Split<'a> {
 impl<'a> Split<'a> {
     fn new(flat: &'a Flat, scan: &RemoteScan, optional: bool, run: &Run) -> Result<Self, Refusal> {
         let scan = if scan.is_plain() { scan.clone() } else { scan.clone().nested(Alias(run.next_id())) };
-        Ok(Self { flat, scan, optional, keys: Vec::new(), partials: Vec::new(), merges: Vec::new(), work: 20.0 })
+        Ok(Self {
+            flat,
+            scan,
+            optional,
+            keys: Vec::new(),
+            partials: Vec::new(),
+            merges: Vec::new(),
+            call: "count(*)".to_owned(),
+            work: 20.0,
+        })
     }
 
     fn allow(&self) -> Allow<'_> {
@@ -202,7 +228,7 @@ impl<'a> Split<'a> {
     }
 
     fn column(&self, kind: &str, n: usize) -> Column {
-        Column::new_unqualified(format!("{kind}_{}_{n}", self.scan.id))
+        Column::new_unqualified(format!("{kind} #{}.{n}", self.scan.id))
     }
 
     fn add_key(&mut self, expr: &local::Expr) -> Result<local::Expr, KeptLocal> {
@@ -240,7 +266,7 @@ impl<'a> Split<'a> {
         let known = self.partials.iter().position(|(_, term)| term.value == value).unwrap_or_else(|| {
             self.work += cost::value(&data_type) / 2.0;
             let term = Term { role: Role::Aggregate, ..Term::computed(value, data_type, self.scan.reader.dialect) };
-            self.partials.push((self.column("partial", self.partials.len()), term));
+            self.partials.push((self.column(&self.call, self.partials.len()), term));
             self.partials.len() - 1
         });
         local::Expr::Column(self.partials[known].0.clone())
@@ -258,7 +284,7 @@ impl<'a> Split<'a> {
     }
 
     fn merge(&mut self, call: local::Expr) -> local::Expr {
-        let name = self.column("merged", self.merges.len());
+        let name = self.column("total", self.merges.len());
         self.merges.push(call.alias(&name.name));
         local::Expr::Column(name)
     }
@@ -281,6 +307,7 @@ impl<'a> Split<'a> {
             return (!self.optional).then(|| self.count_rows());
         }
         let (value, term) = self.argument(call)?;
+        self.call = format!("{name}({})", call.params.args[0].schema_name());
         let typed = |value, data_type| (functions.cast)(data_type).unwrap_or(Form::SAME).of(value);
         Some(match (name, functions.sum, sum_type) {
             ("count", ..) if !term.nullable && call.params.filter.is_none() => self.count_rows(),
@@ -447,7 +474,7 @@ impl<'a> Split<'a> {
             .schema()
             .fields()
             .iter()
-            .filter(|field| !field.name().starts_with(&format!("merged_{}_", self.scan.id)))
+            .filter(|field| !field.name().starts_with(&format!("total #{}.", self.scan.id)))
             .count()
             != group_columns
         {
@@ -464,6 +491,8 @@ impl<'a> Split<'a> {
         let groups = if self.keys.iter().all(|key| distinct(key).is_some()) { known.min(scan.rows) } else { scan.rows };
         let arithmetic = |call: &AggregateFunction| call.params.args.iter().map(decimal_operations).sum::<f64>();
         let work = self.work + self.flat.calls.iter().map(arithmetic).sum::<f64>() * cost::value(&NUMERIC);
+        let crowded = known > MANY_GROUPS.max(scan.rows / 50.0);
+        let work = if crowded { work + cost::REMOTE_BUILD } else { work };
         let has_join = RemoteScan::of(&self.flat.input).is_none();
         if known > scan.rows * MAX_GROUP_SHARE && !self.keys.is_empty() && (has_join || scan.rows > FEW_ROWS) {
             return Err(Refusal::ManyGroups);

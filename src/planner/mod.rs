@@ -34,6 +34,7 @@ use datafusion::optimizer::{Optimizer, OptimizerRule};
 pub(crate) use physical::physical_plan;
 
 use crate::exec::run::Run;
+use crate::semantics::optimizer::{extract_null_safe_keys, mended};
 use size::Sizes;
 
 /// DataFusion's rules that put projections between other nodes. They would hide what can be sent, so they run afterwards.
@@ -41,11 +42,11 @@ const LATE_RULES: [&str; 3] =
     ["common_sub_expression_eliminate", "extract_leaf_expressions", "push_down_leaf_projections"];
 
 pub(crate) fn early_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    Optimizer::new().rules.into_iter().filter(|rule| !LATE_RULES.contains(&rule.name())).collect()
+    Optimizer::new().rules.into_iter().filter(|rule| !LATE_RULES.contains(&rule.name())).map(mended).collect()
 }
 
 pub(crate) async fn plan(plan: LogicalPlan, state: &SessionState, run: &Arc<Run>) -> Result<LogicalPlan> {
-    let plan = state.optimize(&plan)?;
+    let plan = extract_null_safe_keys(state.optimize(&plan)?, state)?;
     let plan = plan.transform_up_with_subqueries(|node| push::rows(node, run).map(Transformed::yes))?.data;
     let (plan, sizes) = probe::probe(plan, state, run).await?;
     let plan = arrange(plan, &sizes, run)?;
@@ -69,7 +70,10 @@ fn arrange(plan: LogicalPlan, sizes: &Sizes, run: &Arc<Run>) -> Result<LogicalPl
     }
     let plan = plan.map_subqueries(below)?.data.map_children(below)?.data;
     match plan {
-        LogicalPlan::Join(join) => merge::join(join, sizes),
+        LogicalPlan::Join(join) => match merge::join(join, sizes)? {
+            LogicalPlan::Join(join) => aggregate::distinct_side(join, run),
+            merged => Ok(merged),
+        },
         LogicalPlan::Aggregate(node) => aggregate::push(node, run),
         other => push::rows(other, run),
     }

@@ -25,8 +25,12 @@ impl Values {
         self.distinct.unwrap_or(self.table_rows).max(1.0)
     }
 
-    /// How many values two joined columns are drawn from. Without statistics, the smaller table is taken to hold them all.
+    /// How many values two joined columns are drawn from. Without statistics the smaller table may
+    /// hold them all, or be a short list of the larger one's, and the guess lies between.
     pub fn shared_with(self, other: Self) -> f64 {
+        if self.distinct.is_none() && other.distinct.is_none() {
+            return (self.table_rows * other.table_rows).sqrt().max(1.0);
+        }
         let fewer = self.table_rows.min(other.table_rows);
         self.distinct.unwrap_or(fewer).max(other.distinct.unwrap_or(fewer)).max(1.0)
     }

@@ -13,7 +13,6 @@ use datafusion::logical_expr::{
     Volatility, lit,
 };
 use farjoin_connector::values::NUMERIC;
-use sqlparser::ast::BinaryOperator;
 
 use super::decimal::{self, Digits};
 use super::temporal;
@@ -31,6 +30,13 @@ impl Operation {
     pub fn of(self, left: Expr, right: Expr) -> Expr {
         let signature = Signature::user_defined(Volatility::Immutable);
         ScalarUDF::new_from_impl(Arithmetic { operation: self, signature }).call(vec![left, right])
+    }
+
+    pub(super) fn of_operator(operator: impl ToString) -> Option<Self> {
+        let symbol = operator.to_string();
+        [Self::Add, Self::Subtract, Self::Multiply, Self::Divide, Self::Remainder]
+            .into_iter()
+            .find(|operation| operation.symbol() == symbol)
     }
 
     /// Takes apart what [`Operation::of`] made.
@@ -174,14 +180,7 @@ pub(super) struct Operators;
 
 impl ExprPlanner for Operators {
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let operation = match raw.op {
-            BinaryOperator::Plus => Operation::Add,
-            BinaryOperator::Minus => Operation::Subtract,
-            BinaryOperator::Multiply => Operation::Multiply,
-            BinaryOperator::Divide => Operation::Divide,
-            BinaryOperator::Modulo => Operation::Remainder,
-            _ => return Ok(PlannerResult::Original(raw)),
-        };
+        let Some(operation) = Operation::of_operator(&raw.op) else { return Ok(PlannerResult::Original(raw)) };
         Ok(match (type_of(&raw.left, schema), type_of(&raw.right, schema)) {
             (Some(left), Some(right)) if operation.types(&left, &right).is_some() => {
                 PlannerResult::Planned(operation.of(beside(raw.left, &right), beside(raw.right, &left)))

@@ -72,6 +72,40 @@ pub(crate) fn widens(from: &DataType, to: &DataType) -> bool {
     }
 }
 
+/// The name of [`written`].
+pub(crate) const WRITTEN: &str = "cast as";
+
+/// Stands for a cast that the user wrote, as `"cast as"(x, CAST(NULL AS type))`, until types are
+/// coerced. DataFusion names a cast after its operand, and so could not group by both.
+pub(super) fn written() -> Arc<ScalarUDF> {
+    Arc::new(ScalarUDF::new_from_impl(Written(Signature::any(2, Volatility::Immutable))))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Written(Signature);
+
+impl ScalarUDFImpl for Written {
+    fn name(&self) -> &str {
+        WRITTEN
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        Ok(format!("CAST({} AS {})", args[0].schema_name(), parts(&args[1]).map_or(&DataType::Null, |(_, to)| to)))
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        Ok(types[1].clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Convert { to: call.args[1].data_type(), signature: self.0.clone() }.invoke_with_args(call)
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Convert {
     to: DataType,

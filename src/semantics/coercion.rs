@@ -34,7 +34,7 @@ impl AnalyzerRule for Coercion {
             let schema = merge_schema(&plan.inputs());
             let mut stock = TypeCoercionRewriter::new(&schema);
             let plan = rewrite_expressions(unify_inputs(plan)?, |expr| {
-                stock.f_up(unify(expr, &schema)?).map(|done| done.data)
+                stock.f_up(unify(expr, &schema)?).map(|done| fold_arguments(done.data))
             })?;
             stock.coerce_plan(plan)?.recompute_schema().map(Transformed::yes)
         })?;
@@ -118,6 +118,13 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             }
         }
         Expr::BinaryExpr(binary) if binary.op.negate().is_some() => meet(vec![&mut binary.left, &mut binary.right])?,
+        // The SQL planner could not tell the operands' types, as of a column that NATURAL JOIN merged.
+        Expr::BinaryExpr(binary)
+            if let Some(operation) = Operation::of_operator(binary.op)
+                && operation.types(&binary.left.get_type(schema)?, &binary.right.get_type(schema)?).is_some() =>
+        {
+            return Ok(operation.of(std::mem::take(&mut binary.left), std::mem::take(&mut binary.right)));
+        }
         Expr::Between(between) => meet(vec![&mut between.expr, &mut between.low, &mut between.high])?,
         Expr::InList(list) => meet(list.list.iter_mut().chain([&mut *list.expr]).collect())?,
         Expr::Case(case) => {
@@ -130,6 +137,9 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         }
         Expr::InSubquery(member) => unify_subquery(&mut member.expr, &mut member.subquery, schema)?,
         Expr::SetComparison(comparison) => unify_subquery(&mut comparison.expr, &mut comparison.subquery, schema)?,
+        Expr::ScalarFunction(call) if call.name() == super::cast::WRITTEN => {
+            return Ok(cast(std::mem::take(&mut call.args[0]), call.args[1].get_type(schema)?));
+        }
         Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => meet(call.args.iter_mut().collect())?,
         Expr::ScalarFunction(call) if matches!(call.name(), "now" | "to_timestamp") => {
             if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = expr.get_type(schema)? {
@@ -146,6 +156,24 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         _ => {}
     }
     Ok(expr)
+}
+
+/// A function's type may depend on a constant argument, as that of `round` does, and must not change when a cast of it is folded.
+fn fold_arguments(mut expr: Expr) -> Expr {
+    if let Expr::ScalarFunction(call) = &mut expr {
+        for argument in &mut call.args {
+            if let Expr::Cast(cast) = argument
+                && let Some(value) = cast
+                    .expr
+                    .as_literal()
+                    .filter(|value| value.data_type().is_integer() && cast.field.data_type().is_integer())
+                && let Ok(value) = value.cast_to(cast.field.data_type())
+            {
+                *argument = lit(value);
+            }
+        }
+    }
+    expr
 }
 
 fn unify_subquery(needle: &mut Expr, subquery: &mut Subquery, schema: &DFSchema) -> Result<()> {
@@ -173,7 +201,11 @@ fn unify_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
             let column = |n| union.inputs.iter().map(|input| input.schema().field(n).data_type().clone()).collect_vec();
             let types = (0..union.schema.fields().len()).map(|n| common_type(&column(n))).collect_vec();
             let inputs = union.inputs.iter().map(|input| cast_columns(Arc::clone(input), &types)).try_collect()?;
-            LogicalPlan::Union(Union { inputs, ..union })
+            LogicalPlan::Union(if types.iter().any(Option::is_some) {
+                Union::try_new_with_loose_types(inputs)?
+            } else {
+                union
+            })
         }
         LogicalPlan::Join(mut join) => {
             for (left, right) in &mut join.on {

@@ -4,9 +4,12 @@
 //! is put in place once, in the session's state, so local and remote data follow the same rules.
 
 pub(crate) mod arithmetic;
+mod bags;
 pub(crate) mod cast;
 mod coercion;
+mod correlation;
 mod decimal;
+pub(crate) mod optimizer;
 mod subquery;
 mod temporal;
 pub(crate) mod text;
@@ -38,7 +41,7 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
     let mut aggregates = SessionStateDefaults::default_aggregate_functions();
     aggregates.extend([total::Total::SUM, total::Total::AVERAGE].map(total::Total::function));
     let mut scalars = SessionStateDefaults::default_scalar_functions();
-    scalars.push(temporal::date_trunc());
+    scalars.extend([temporal::date_trunc(), cast::written()]);
     builder
         .with_expr_planners(planners)
         .with_aggregate_functions(aggregates)
@@ -47,5 +50,7 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
             Arc::new(ResolveGroupingFunction::new()),
             Arc::new(coercion::Coercion),
             Arc::new(subquery::ThreeValuedIn),
+            Arc::new(bags::CountCopies),
+            Arc::new(correlation::NameCorrelatedColumns),
         ])
 }

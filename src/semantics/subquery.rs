@@ -49,7 +49,9 @@ fn in_filter(condition: Expr, is_conjunct: bool, schema: &DFSchema) -> Result<Ex
             }
             other => spell_out_all(!other, schema),
         },
-        Expr::InSubquery(member) if !member.negated => Ok(Expr::InSubquery(member)),
+        Expr::InSubquery(member) if !member.negated => {
+            Ok(Expr::InSubquery(if is_conjunct { member } else { renamed(member)? }))
+        }
         Expr::InSubquery(member)
             if is_conjunct && member.subquery.outer_ref_columns.is_empty() && member.expr.any_column_refs() =>
         {
@@ -67,6 +69,14 @@ fn spell_out_all(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(spelled.data)
 }
 
+/// Under OR, DataFusion finds the subquery's column by its bare name, and fails if it finds that twice.
+fn renamed(mut member: InSubquery) -> Result<InSubquery> {
+    let rows = member.subquery.subquery;
+    let element = Expr::from(rows.schema().qualified_field(0)).alias("listed value");
+    member.subquery.subquery = Arc::new(LogicalPlanBuilder::from(rows).project([element])?.alias("list")?.build()?);
+    Ok(member)
+}
+
 fn spell_out(member: InSubquery, schema: &DFSchema) -> Result<Expr> {
     let rows = Arc::clone(&member.subquery.subquery);
     let element = Expr::from(rows.schema().qualified_field(0));
@@ -77,6 +87,6 @@ fn spell_out(member: InSubquery, schema: &DFSchema) -> Result<Expr> {
         lit(false)
     };
     let negated = member.negated;
-    let found = Expr::InSubquery(InSubquery { negated: false, ..member });
+    let found = Expr::InSubquery(InSubquery { negated: false, ..renamed(member)? });
     when(found, lit(!negated)).when(unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(negated))
 }

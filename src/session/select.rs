@@ -35,8 +35,11 @@ impl Session {
         let memory = match settings.memory_limit {
             None => self.database.0.memory(),
             Some(limit) => {
-                let sorting = &mut config.options_mut().execution.sort_spill_reservation_bytes;
-                *sorting = (*sorting).min(limit / settings.threads / 16);
+                // Every operator must be able to hold a few batches within its share.
+                let share = limit / settings.threads;
+                config = config
+                    .with_sort_spill_reservation_bytes((share / 16).min(10 << 20))
+                    .with_batch_size((share >> 15).clamp(128, 8192));
                 Arc::new(FairSpillPool::new(limit))
             }
         };

@@ -97,14 +97,14 @@ impl Outline {
 impl Binder<'_> {
     /// `target` gives the types of a bare VALUES list that is to be inserted.
     pub async fn bind(&self, text: QueryText, target: Option<SchemaRef>) -> Result<Bound> {
-        let outline = self.outline(text, 0, false)?;
+        let outline = self.outline(text, 0, false, &mut 0)?;
         self.run.choose_sources(outline.sources());
         let bound = self.plan(outline, target).await?;
         self.run.begin().await?;
         Ok(bound)
     }
 
-    fn outline(&self, mut text: QueryText, depth: usize, large: bool) -> Result<Outline> {
+    fn outline(&self, mut text: QueryText, depth: usize, large: bool, count: &mut usize) -> Result<Outline> {
         if depth > MAX_VIEW_DEPTH {
             return Err(Error::invalid(format!(
                 "views are nested more than {MAX_VIEW_DEPTH} deep, or one refers to itself"
@@ -112,13 +112,15 @@ impl Binder<'_> {
         }
         let place = |mut reference: Reference| {
             reference.large |= large;
+            *count += 1;
+            super::limits::check_expanded(*count)?;
             let place = match &reference.target {
                 Target::File(path) => Place::File(files::Format::of(path)?, path.clone(), Options::new()),
                 Target::Function { name, arguments } => self.function(name, arguments)?,
                 Target::Table(path) => match self.catalog.find(path)? {
                     Found::Table(table) => Place::Local(table.provider(self.run.settings.threads.get())?),
                     Found::View(view) => Place::View(
-                        Box::new(self.outline(view.text.clone(), depth + 1, reference.large)?),
+                        Box::new(self.outline(view.text.clone(), depth + 1, reference.large, count)?),
                         view.columns.clone(),
                     ),
                     Found::System(name) => {
@@ -177,6 +179,7 @@ impl Binder<'_> {
                 };
                 relations.push((plan, name));
             }
+            super::using::spell_out(&mut query, &relations)?;
             let values = rewrite::finish(&mut query, &spellings, &mut headings, self.parameters)?;
             let types = values.iter().map(|value| Some(Arc::new(Field::new("", value.data_type(), true))));
             let mut context = PlannerContext::new().with_prepare_param_data_types(types.collect());

@@ -9,9 +9,20 @@ pub(super) const MAX_BYTES: usize = 16 << 20;
 /// Most parentheses, brackets and CASEs around one place.
 pub(super) const MAX_NESTING: usize = 64;
 /// Most operators in a row, as in `a OR b OR c`, those of enclosing expressions included.
-const MAX_CHAIN: usize = 2000;
+const MAX_CHAIN: usize = 1000;
 /// Most SELECTs and joins in a statement.
 const MAX_RELATIONS: usize = 500;
+
+/// Most tables once every view and WITH table is written out in each place that names it.
+const MAX_EXPANDED: usize = 2000;
+
+pub(super) fn check_expanded(tables: usize) -> Result<()> {
+    if tables > MAX_EXPANDED {
+        Err(too_large("tables, counting those in views and WITH at each use", MAX_EXPANDED))
+    } else {
+        Ok(())
+    }
+}
 
 pub(super) fn too_large(what: &str, limit: usize) -> Error {
     Error::invalid(format!("the statement is past the limit of {limit} {what}"))
@@ -51,6 +62,8 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
             (_, Keyword::VALUES) => relations += 1,
             (Token::Word(_), _) => level.chain += usize::from(is_operator(keyword)),
             (Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _) => {}
+            // Arithmetic is planned as nested functions, at a cost that grows with the square of their depth.
+            (Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::Mod, _) => level.chain += 4,
             _ => level.chain += 1,
         }
         let Some(level) = levels.last_mut() else { break };

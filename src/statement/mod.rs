@@ -6,6 +6,7 @@ pub(crate) mod names;
 mod references;
 mod rewrite;
 pub(crate) mod script;
+mod using;
 
 use std::sync::Arc;
 

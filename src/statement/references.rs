@@ -45,6 +45,7 @@ pub(super) fn extract(query: &mut Query, spellings: &Spellings) -> Result<Vec<Re
         hintable: Vec::new(),
         selects: Vec::new(),
         derived: Vec::new(),
+        expanded: 0,
     };
     query.visit(&mut finder).break_value().map_or(Ok(finder.references), Err)
 }
@@ -54,8 +55,16 @@ struct Scope {
     names: Vec<String>,
     recursive: bool,
     /// The references in each of those that have been visited.
-    defined: Vec<Range<usize>>,
+    defined: Vec<Definition>,
     first_reference: usize,
+    expanded_before: usize,
+}
+
+#[derive(Clone, Default)]
+struct Definition {
+    references: Range<usize>,
+    /// Its tables, counting those of the definitions that it names.
+    expanded: usize,
 }
 
 /// Something in a FROM clause that a hint can name.
@@ -74,21 +83,24 @@ struct Finder<'a> {
     selects: Vec<usize>,
     /// For each open item of a FROM clause, its first reference.
     derived: Vec<usize>,
+    expanded: usize,
 }
 
 impl Finder<'_> {
-    fn common_table(&self, name: &str) -> Option<Range<usize>> {
+    fn common_table(&self, name: &str) -> Option<Definition> {
         self.queries.iter().rev().find_map(|scope| {
             let position = scope.names.iter().position(|defined| defined == name)?;
             scope
                 .defined
                 .get(position)
                 .cloned()
-                .or((scope.recursive && position == scope.defined.len()).then_some(0..0))
+                .or((scope.recursive && position == scope.defined.len()).then(Definition::default))
         })
     }
 
     fn table(&mut self, factor: &mut TableFactor, first: usize) -> Result<()> {
+        self.expanded += 1;
+        super::limits::check_expanded(self.expanded)?;
         let depth = self.selects.len();
         let (name, alias, args) = match factor {
             TableFactor::Table { name, alias, args, .. } => (name, alias, args),
@@ -125,7 +137,8 @@ impl Finder<'_> {
                 Some(Target::File(last.value))
             }
             1 if let Some(defined) = self.common_table(&last.value) => {
-                references = defined;
+                references = defined.references;
+                self.expanded += defined.expanded;
                 None
             }
             _ => Some(Target::Table(self.spellings.path(name))),
@@ -219,7 +232,13 @@ impl VisitorMut for Finder<'_> {
         let names =
             query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.clone()).collect();
         let recursive = query.with.as_ref().is_some_and(|with| with.recursive);
-        self.queries.push(Scope { names, recursive, defined: Vec::new(), first_reference: self.references.len() });
+        self.queries.push(Scope {
+            names,
+            recursive,
+            defined: Vec::new(),
+            first_reference: self.references.len(),
+            expanded_before: self.expanded,
+        });
         ControlFlow::Continue(())
     }
 
@@ -228,7 +247,9 @@ impl VisitorMut for Finder<'_> {
         if let (Some(done), Some(outer)) = (self.queries.pop(), self.queries.last_mut())
             && outer.defined.len() < outer.names.len()
         {
-            outer.defined.push(done.first_reference..self.references.len());
+            let expanded = self.expanded - done.expanded_before;
+            outer.defined.push(Definition { references: done.first_reference..self.references.len(), expanded });
+            self.expanded = done.expanded_before;
         }
         ControlFlow::Continue(())
     }

@@ -6,8 +6,9 @@ use std::ops::ControlFlow;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use sqlparser::ast::{
-    CastKind, DataType, ExactNumberInfo, Expr, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
-    UnaryOperator, Value, VisitMut, VisitorMut,
+    CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, UnaryOperator, Value,
+    VisitMut, VisitorMut,
 };
 
 use super::bind::Parameters;
@@ -69,6 +70,20 @@ fn column_name(expr: &Expr) -> Option<&Ident> {
 fn cast(expr: &mut Expr, data_type: DataType) {
     let inner = Box::new(std::mem::replace(expr, Expr::value(Value::Null)));
     *expr = Expr::Cast { kind: CastKind::Cast, expr: inner, data_type, array: false, format: None };
+}
+
+fn call(name: &str, arguments: [Expr; 2]) -> Expr {
+    let args = arguments.map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).into();
+    Expr::Function(Function {
+        name: vec![Ident::with_quote('"', name)].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
 
 fn is_float(expr: &Expr) -> bool {
@@ -171,6 +186,13 @@ impl VisitorMut for Rewriter<'_> {
         let parts = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(parts) => parts,
+            Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr: operand, .. }
+                if !matches!(**operand, Expr::Value(_)) =>
+            {
+                let operand = std::mem::replace(&mut **operand, Expr::value(Value::Null));
+                *expr = call(crate::semantics::cast::WRITTEN, [operand, expr.clone()]);
+                return ControlFlow::Continue(());
+            }
             Expr::Value(value) => {
                 match &mut value.value {
                     Value::Placeholder(name) => {

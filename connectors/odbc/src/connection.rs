@@ -93,8 +93,10 @@ impl OdbcConnection {
         let library = registry::resolve(environment, &mut address)?;
         profile::attributes(&library).iter().for_each(|(key, value)| address.default_to(key, value));
         let options = ConnectionOptions { login_timeout_sec: Some(LOGIN_SECONDS), ..ConnectionOptions::default() };
+        // MariaDB's driver reads on past the length that it is given, up to a zero byte.
+        let terminated = format!("{}\0", address.connection_string().expose());
         let connection = environment
-            .connect_with_connection_string(address.connection_string().expose(), options)
+            .connect_with_connection_string(terminated.trim_end_matches('\0'), options)
             .map_err(|error| {
                 let error = failure(error);
                 let message = format!(
@@ -173,7 +175,8 @@ impl Connection for OdbcConnection {
                 None => Err(Error::refused("remote_query() needs a query that returns columns")),
             })
         });
-        Ok((columns.await?, sql))
+        // A driver may append to the statement, which a comment at its end would swallow.
+        Ok((columns.await?, sql + "\n"))
     }
 
     async fn tables(&mut self, schema: &str) -> Result<Vec<TableEntry>> {

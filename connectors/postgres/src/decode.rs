@@ -15,6 +15,16 @@ use farjoin_connector::values::{MICROS_PER_DAY, fits_precision, rescale};
 /// PostgreSQL counts from 2000, Arrow from 1970.
 const EPOCH_DAYS: i32 = 10_957;
 
+/// The powers of ten that fit 64 bits.
+const POWERS: [i64; 19] = {
+    let (mut powers, mut n) = ([1; 19], 1);
+    while n < powers.len() {
+        powers[n] = powers[n - 1] * 10;
+        n += 1;
+    }
+    powers
+};
+
 /// Why a value cannot be read, worded to follow its column's name.
 #[derive(Debug)]
 pub(crate) struct Malformed(pub &'static str);
@@ -235,7 +245,7 @@ fn interval(bytes: &[u8]) -> Result<IntervalMonthDayNano> {
 }
 
 /// A numeric is digits in base 10,000, after their count, the first one's weight, a sign and a display scale.
-#[inline]
+#[inline(always)]
 fn numeric(bytes: &[u8], precision: u8, scale: i8) -> Result<i256> {
     const NEGATIVE: i16 = 0x4000;
     let mut input = Input(bytes);
@@ -249,13 +259,22 @@ fn numeric(bytes: &[u8], precision: u8, scale: i8) -> Result<i256> {
     }
     let mut digits = digits.iter().map(|digit| u16::from_be_bytes(*digit));
     let shift = (i64::from(weight) + 1 - i64::from(count)) * 4 + i64::from(scale);
-    let value = if count <= 3 && (-3..=4).contains(&shift) {
-        // Most amounts fit 64 bits, where this takes a tenth of the time.
-        let whole = digits.fold(0, |sum, digit| sum * 10_000 + u64::from(digit));
-        let factor = 10_u64.pow(u32::try_from(shift.abs()).unwrap_or_default());
-        let scaled = if shift >= 0 { Some(whole * factor) } else { (whole % factor == 0).then(|| whole / factor) };
-        scaled.map(|scaled| i256::from_i128(scaled.into()))
-    } else {
+    // Most amounts fit 64 bits, where this takes a tenth of the time.
+    if count <= 3 && (-3..=4).contains(&shift) {
+        let whole = digits.fold(0, |sum, digit| sum * 10_000 + i64::from(digit));
+        // Dividing by a constant is a multiplication.
+        let (scaled, dropped) = match shift {
+            -3 => (whole / 1000, whole % 1000),
+            -2 => (whole / 100, whole % 100),
+            -1 => (whole / 10, whole % 10),
+            _ => (whole * POWERS[usize::try_from(shift).unwrap_or_default()], 0),
+        };
+        let fits = dropped == 0 && POWERS.get(usize::from(precision)).is_none_or(|bound| scaled < *bound);
+        return fits
+            .then(|| i256::from_i128(if sign == NEGATIVE { -scaled } else { scaled }.into()))
+            .ok_or(Malformed::TOO_LONG);
+    }
+    let value = {
         // Only the last digit can reach past the scale, and by its zeros it may reach past 256 bits too.
         let last = digits.next_back().and_then(|digit| rescale(i256::from_i128(digit.into()), shift));
         let leading =

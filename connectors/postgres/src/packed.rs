@@ -12,6 +12,11 @@ use farjoin_connector::{Error, Result};
 use crate::decode::{Decoder, Input, Malformed, exactly};
 
 const NULL: u8 = 0xff;
+/// Two integers as one bigint, since the server's time goes mostly into the call for each value.
+/// If either is NULL, the escape is followed by each with a byte that says whether it is there.
+const PAIR: Form = Form(
+    r"string_agg(coalesce(int8send(nullif((CAST({0} AS bigint) << 32) # {1}, '-9223372036854775808')), E'\\x8000000000000000'::bytea || coalesce(E'\\x01' || int4send({0}), E'\\x00') || coalesce(E'\\x01' || int4send({1}), E'\\x00')), NULL)",
+);
 
 enum Framing {
     Fixed { escape: &'static [u8] },
@@ -30,15 +35,15 @@ macro_rules! fixed {
         Packing {
             framing: Framing::Fixed { escape: const { &$escape } },
             nullable: Form(concat!(
-                "string_agg(CASE WHEN {0} <> '",
-                $escape_sql,
-                "' THEN ",
+                "string_agg(coalesce(",
                 $send,
-                "({0}) WHEN {0} IS NULL THEN E'\\\\x",
+                "(nullif({0}, '",
+                $escape_sql,
+                "')), CASE WHEN {0} IS NULL THEN E'\\\\x",
                 $escape_hex,
-                "00' ELSE E'\\\\x",
+                "00'::bytea ELSE E'\\\\x",
                 $escape_hex,
-                "01' END, NULL)"
+                "01' END), NULL)"
             )),
             never_null: Form(concat!("string_agg(", $send, "({0}), NULL)")),
         }
@@ -70,11 +75,31 @@ fn packing(data_type: &DataType) -> Option<Packing> {
     })
 }
 
+/// The columns that share one `bytea`.
+#[derive(Clone, Copy)]
+enum Group {
+    One(usize),
+    Pair(usize, usize),
+}
+
+fn groups(schema: &Schema) -> Vec<Group> {
+    let (integers, others): (Vec<_>, Vec<_>) =
+        (0..schema.fields().len()).partition(|n| *schema.field(*n).data_type() == DataType::Int32);
+    let (pairs, odd) = integers.as_chunks::<2>();
+    pairs.iter().map(|[a, b]| Group::Pair(*a, *b)).chain(odd.iter().chain(&others).copied().map(Group::One)).collect()
+}
+
 /// The select list that packs these columns, after their row count.
 pub(crate) fn columns(columns: &[Expr], schema: &Schema) -> Option<Vec<Expr>> {
-    let packed = columns.iter().zip(schema.fields()).map(|(column, field)| {
-        let packing = packing(field.data_type())?;
-        Some(if field.is_nullable() { packing.nullable } else { packing.never_null }.of(column.clone()))
+    let packed = groups(schema).into_iter().map(|group| match group {
+        Group::Pair(a, b) => Some(Expr::Form(PAIR, vec![columns[a].clone(), columns[b].clone()])),
+        Group::One(n) => {
+            let packing = packing(schema.field(n).data_type())?;
+            Some(
+                if schema.field(n).is_nullable() { packing.nullable } else { packing.never_null }
+                    .of(columns[n].clone()),
+            )
+        }
     });
     std::iter::once(Some(Expr::Form(Form("count(*)"), Vec::new()))).chain(packed).collect()
 }
@@ -84,14 +109,43 @@ pub(crate) fn read(input: &mut Input<'_>, decoders: &mut [Decoder], schema: &Sch
     let count = input.value().and_then(|count| exactly(count.unwrap_or_default())).ok();
     let rows = count.and_then(|count| usize::try_from(i64::from_be_bytes(count)).ok());
     let rows = rows.ok_or_else(|| Error::refused("its packed rows lack their count"))?;
-    for (decoder, field) in decoders.iter_mut().zip(schema.fields()) {
+    for group in groups(schema) {
+        let (Group::One(first) | Group::Pair(first, _)) = group;
+        let field = schema.field(first);
         let mut unpack = || {
-            let framing = packing(field.data_type()).ok_or(Malformed::SHORT)?.framing;
-            unpack(input.value()?.unwrap_or_default(), rows, &framing, field.is_nullable(), decoder)
+            let bytes = input.value()?.unwrap_or_default();
+            match group {
+                Group::Pair(a, b) => {
+                    unpack_pairs(bytes, rows, decoders.get_disjoint_mut([a, b]).or(Err(Malformed::SHORT))?)
+                }
+                Group::One(n) => {
+                    let framing = packing(field.data_type()).ok_or(Malformed::SHORT)?.framing;
+                    unpack(bytes, rows, &framing, field.is_nullable(), &mut decoders[n])
+                }
+            }
         };
         unpack().map_err(|problem| problem.of(field))?;
     }
     Ok(rows)
+}
+
+fn unpack_pairs(bytes: &[u8], rows: usize, mut decoders: [&mut Decoder; 2]) -> Result<(), Malformed> {
+    let mut input = Input(bytes);
+    for _ in 0..rows {
+        let both = i64::from_be_bytes(exactly(input.take(8)?)?);
+        if both == i64::MIN {
+            for decoder in &mut decoders {
+                let is_there = input.take(1)? == [1];
+                decoder.push(is_there.then(|| input.take(4)).transpose()?)?;
+            }
+        } else {
+            // A negative second integer has flipped the first one's bits.
+            let second = both << 32 >> 32;
+            decoders[0].push(Some(&(both ^ second).to_be_bytes()[..4]))?;
+            decoders[1].push(Some(&second.to_be_bytes()[4..]))?;
+        }
+    }
+    if input.0.is_empty() { Ok(()) } else { Err(Malformed::SHORT) }
 }
 
 fn unpack(

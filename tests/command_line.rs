@@ -1,0 +1,122 @@
+//! The binary.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use crate::faults::{sessions, slow_source};
+use crate::lab::{Kind, Source};
+use crate::support::process::wait_until;
+
+pub fn farjoin() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_farjoin"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+pub struct Outcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    pub fn of(command: &mut Command, input: &str) -> Self {
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { status: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+#[test]
+fn each_format_keeps_text_and_null_apart() {
+    let sql = "SELECT * FROM (VALUES (1.50, 'a,\"|\u{1b}', true), (NULL, '', NULL)) v(N, s, b)";
+    for (options, expected) in [
+        (&["--format=csv"][..], "N,s,b\n1.50,\"a,\"\"|\u{1b}\",true\n,\"\",\n"),
+        (&["--format=tsv", "--no-header", "--null=-"], "1.50\t\"a,\"\"|\u{1b}\"\ttrue\n-\t\"\"\t-\n"),
+        (
+            &["--format=json"],
+            "[{\"N\":1.50,\"s\":\"a,\\\"|\\u001b\",\"b\":true},\n{\"N\":null,\"s\":\"\",\"b\":null}]\n",
+        ),
+        (&["--format=jsonl"], "{\"N\":1.50,\"s\":\"a,\\\"|\\u001b\",\"b\":true}\n{\"N\":null,\"s\":\"\",\"b\":null}\n"),
+        (
+            &["--format=markdown"],
+            "| N | s | b |\n|--:|---|---|\n| 1.50 | a,\"\\|\\u{1b} | true |\n| NULL |  | NULL |\n",
+        ),
+    ] {
+        assert_eq!(Outcome::of(farjoin().args(options), sql).stdout, expected);
+    }
+    let table = Outcome::of(&mut farjoin(), sql).stdout;
+    assert!(table.contains("│ 1.50 │ a,\"|\\u{1b} │ true │"), "{table}");
+}
+
+#[test]
+fn scripts_run_in_order_up_to_the_first_error() {
+    let script = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&script, "\u{feff}INSERT INTO t VALUES ($n); -- a comment; and more\r\n").unwrap();
+    let mut command = farjoin();
+    command
+        .args(["--format=csv", "--no-header", "--var", "n=7", "-c", "CREATE TABLE t (k int)", "-f"])
+        .arg(script.path());
+    let outcome = Outcome::of(command.args(["-c", "SELECT k + $n FROM t; SELEC 1; SELECT 2"]), "");
+    assert_eq!((outcome.status, outcome.stdout.as_str()), (1, "14\n"));
+    assert!(outcome.stderr.contains("syntax error"), "{}", outcome.stderr);
+    for usage in [&["--format=xml"][..], &["--var=x"], &["-f", "absent.sql"]] {
+        assert_eq!(Outcome::of(farjoin().args(usage), "").status, 2);
+    }
+}
+
+#[test]
+fn an_interrupt_stops_the_remote_statement() {
+    for kind in [Kind::Postgres, Kind::OdbcPostgres, Kind::MariaDb] {
+        let source = slow_source(kind);
+        let mut child = farjoin()
+            .args(["-c", &format!("ATTACH '{}' AS src; SELECT * FROM src.slow", source.address())])
+            .spawn()
+            .unwrap();
+        wait_until("the statement runs", || !sessions(&source, true).is_empty());
+        // SAFETY: the call has no preconditions, and the child has not been waited for.
+        unsafe { libc::kill(child.id().try_into().unwrap(), libc::SIGINT) };
+        assert_eq!(child.wait().unwrap().code(), Some(130), "{kind:?}");
+        wait_until("the statement stops", || sessions(&source, true).is_empty());
+    }
+}
+
+#[test]
+fn the_demo_agrees_with_itself_and_cleans_up() {
+    let source = Source::new(Kind::Postgres, "");
+    for place in [vec![], vec!["--source".to_owned(), source.address()]] {
+        let outcome = Outcome::of(farjoin().args(["demo", "--rows=100000"]).args(place), "");
+        assert!(
+            outcome.stdout.contains("The three answers agree: 1000 rows") && outcome.stderr.contains(" IN ("),
+            "{}",
+            outcome.stderr
+        );
+    }
+    assert_eq!(
+        source.run("SELECT string_agg(tablename, ',') FROM pg_tables WHERE schemaname = 'public'").trim(),
+        "series"
+    );
+}
+
+#[test]
+fn the_example_script_runs() {
+    let source = Source::new(Kind::Postgres, &include_str!("../sql/headline-source.sql").replace("10000000", "100000"));
+    let mut command = farjoin();
+    let outcome = Outcome::of(
+        command
+            .env("PGDATABASE", &source.database)
+            .env("PGHOST", "127.0.0.1")
+            .env("PGUSER", "postgres")
+            .env("PGPORT", source.port().to_string())
+            .arg("--format=csv"),
+        include_str!("../sql/headline.sql"),
+    );
+    assert!(
+        outcome.stdout.contains("unreduced,1000\nreduced,1000\nhinted,1000\n"),
+        "{}{}",
+        outcome.stdout,
+        outcome.stderr
+    );
+}

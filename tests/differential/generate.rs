@@ -1,0 +1,298 @@
+//! Random queries. Each is a function of a list of choices in which 0 is the simplest, so that a
+//! failing one shrinks by making its choices smaller.
+
+use itertools::Itertools;
+
+pub const TABLES: usize = 3;
+pub const COLUMNS: [(&str, Type); 7] = [
+    ("k", Type::Integer),
+    ("b", Type::Integer),
+    ("m", Type::Decimal),
+    ("s", Type::Text),
+    ("c", Type::Text),
+    ("d", Type::Date),
+    ("x", Type::Float),
+];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Type {
+    Integer,
+    Text,
+    Decimal,
+    Date,
+    Float,
+}
+
+const TYPES: [Type; 8] =
+    [Type::Integer, Type::Text, Type::Integer, Type::Text, Type::Integer, Type::Decimal, Type::Date, Type::Float];
+
+impl Type {
+    pub fn constants(self) -> &'static [&'static str] {
+        match self {
+            Self::Integer => &["1", "2", "3", "0", "-1", "7", "2147483647", "-2147483648", "9007199254740993"],
+            Self::Text => &["'a'", "'A'", "'a '", "'b'", "''", "'ab'", "'ä'", "'Ä'", "'a''\\'", "'%'", "'1'"],
+            Self::Decimal => &["1.00", "2.50", "-1.00", "0.00", "0.10", "3.00", "99999999.99"],
+            Self::Date => &["'2024-02-29'", "'2024-03-01'", "'1999-12-31'", "'1000-01-01'", "'9999-12-31'"],
+            Self::Float => &["1", "0.1", "2.5", "-1", "0", "1e300"],
+        }
+    }
+}
+
+type Scope = Vec<(String, Type)>;
+
+pub struct Generator<'a> {
+    choices: std::slice::Iter<'a, u8>,
+    names: usize,
+}
+
+/// A query in which `@n.` stands for the place of table reference `n`, and the settings to run it under.
+pub struct Case {
+    pub query: String,
+    pub settings: String,
+    pub places: Vec<usize>,
+}
+
+impl<'a> Generator<'a> {
+    pub fn case(choices: &'a [u8], places: usize) -> Case {
+        let mut generator = Self { choices: choices.iter(), names: 0 };
+        let (strategy, cap) =
+            (generator.pick(&["auto", "batches", "staged", "in_clause", "off"]), generator.pick(&[4500, 1, 2]));
+        let settings = format!(
+            "SET join_reduction = '{strategy}'; SET in_clause_max_keys = {cap}; SET threads = {}",
+            generator.pick(&[1, 2, 4])
+        );
+        // Tables share a source more often than chance would have it.
+        let home = generator.below(places);
+        let places = (0..8).map(|_| [home, home, 0, generator.below(places)][generator.below(4)]).collect();
+        let types = (0..=generator.below(3)).map(|_| generator.pick(&TYPES)).collect_vec();
+        Case { query: generator.query(&types, 2, &Scope::new()), settings, places }
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        self.choices.next().map_or(0, |choice| usize::from(*choice) % bound)
+    }
+
+    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.below(options.len())]
+    }
+
+    fn one_in(&mut self, odds: usize) -> bool {
+        self.below(odds) == odds - 1
+    }
+
+    fn name(&mut self) -> String {
+        self.names += 1;
+        format!("r{}", self.names)
+    }
+
+    fn constant(&mut self, of: Type) -> String {
+        let constant = self.pick(of.constants());
+        match of {
+            Type::Date => format!("DATE {constant}"),
+            Type::Float => format!("CAST('{constant}' AS double precision)"),
+            _ => format!("({constant})"),
+        }
+    }
+
+    fn column(&mut self, of: Type, scope: &Scope) -> String {
+        let columns = scope.iter().filter(|(_, own)| *own == of).map(|(name, _)| name.as_str()).collect_vec();
+        if columns.is_empty() {
+            format!("coalesce({0}, {0})", self.constant(of))
+        } else {
+            self.pick(&columns).to_owned()
+        }
+    }
+
+    fn value(&mut self, of: Type, scope: &Scope, depth: usize) -> String {
+        if depth == 0 || !self.one_in(3) {
+            return self.column(of, scope);
+        }
+        let inner = self.value(of, scope, depth - 1);
+        match (self.below(7), of) {
+            (0, _) => format!("coalesce({inner}, {})", self.constant(of)),
+            (1, _) => {
+                format!("CASE WHEN {} THEN {inner} ELSE {} END", self.condition(scope, 0, 0), self.column(of, scope))
+            }
+            (2, _) => format!("nullif({inner}, {})", self.constant(of)),
+            (3, Type::Integer) => format!("({inner} {} {})", self.pick(&["/", "%"]), self.pick(&["2", "3", "(-2)"])),
+            (4, Type::Integer) => format!("CAST(extract(year FROM {}) AS integer)", self.column(Type::Date, scope)),
+            (5, Type::Integer) => format!("CAST({} AS integer)", self.column(Type::Decimal, scope)),
+            (_, Type::Integer) => {
+                format!("(CAST({inner} AS bigint) {} {})", self.pick(&["+", "-", "*"]), self.pick(&["1", "2"]))
+            }
+            (3, Type::Text) => format!("{}({inner} /*fold*/)/*unfold*/", self.pick(&["lower", "upper"])),
+            (4, Type::Text) => format!("substr({inner}, {}, 1)", self.pick(&[1, 2])),
+            (5, Type::Text) => format!("CAST({} AS text)", self.column(Type::Integer, scope)),
+            (_, Type::Text) => format!("({inner} || 'a')"),
+            (3, Type::Decimal) => format!("({inner} * {})", self.column(Type::Decimal, scope)),
+            (_, Type::Decimal) => format!("({inner} {} {})", self.pick(&["+", "-"]), self.column(Type::Integer, scope)),
+            (_, Type::Date | Type::Float) => format!("greatest({inner}, {})", self.constant(of)),
+        }
+    }
+
+    /// A type that can be compared with this one.
+    fn comparable(&mut self, of: Type) -> Type {
+        match of {
+            Type::Integer | Type::Decimal | Type::Float if self.one_in(5) => {
+                self.pick(&[Type::Integer, Type::Decimal, Type::Float])
+            }
+            same => same,
+        }
+    }
+
+    fn condition(&mut self, scope: &Scope, depth: usize, subqueries: usize) -> String {
+        let of = self.pick(&TYPES);
+        let (left, other) = (self.value(of, scope, depth), self.comparable(of));
+        let (not, operator) = (self.pick(&["", "NOT "]), self.pick(&["=", "<>", "<", "<=", ">", ">="]));
+        match self.below(if depth == 0 {
+            7
+        } else if subqueries == 0 {
+            10
+        } else {
+            15
+        }) {
+            0 => format!("{left} IS {not}NULL"),
+            1 | 2 => format!("{left} {operator} {}", self.constant(other)),
+            3 => format!("{left} {operator} {}", self.value(other, scope, depth)),
+            4 => {
+                let list = (0..=self.below(5)).map(|_| self.constant(of)).join(", ");
+                format!("{left} {not}IN ({list}{})", if self.one_in(5) { ", NULL" } else { "" })
+            }
+            5 => format!(
+                "{} {not}LIKE {}",
+                self.value(Type::Text, scope, depth),
+                self.pick(&["'a%'", "'_'", "'%b'", "'\\%'", "'A_'", "'%'"])
+            ),
+            6 => format!(
+                "({left} IS {not}DISTINCT FROM {})",
+                if self.one_in(2) { self.constant(of) } else { self.column(of, scope) }
+            ),
+            7 => format!("NOT ({})", self.condition(scope, depth - 1, subqueries)),
+            8 | 9 => format!(
+                "({} {} {})",
+                self.condition(scope, depth - 1, subqueries),
+                self.pick(&["AND", "OR"]),
+                self.condition(scope, depth - 1, subqueries)
+            ),
+            10 | 11 => format!("{left} {not}IN ({})", self.query(&[other], subqueries - 1, &Scope::new())),
+            12 => {
+                let (from, inner) = self.table();
+                format!(
+                    "{left} {operator} (SELECT {}({}) FROM {from})",
+                    self.pick(&["min", "max"]),
+                    self.column(of, &inner)
+                )
+            }
+            _ => format!("{not}EXISTS ({})", self.select(&[Type::Integer], 0, scope)),
+        }
+    }
+
+    fn table(&mut self) -> (String, Scope) {
+        let (table, name) = (self.below(TABLES), self.name());
+        let hint = if self.one_in(4) { "/*large*/" } else { "" };
+        (
+            format!("@{}.t{table}{hint} {name}", self.names % 8),
+            COLUMNS.iter().map(|(column, of)| (format!("{name}.{column}"), *of)).collect(),
+        )
+    }
+
+    fn relation(&mut self, depth: usize) -> (String, Scope) {
+        if depth == 0 || !self.one_in(4) {
+            return self.table();
+        }
+        let types = [Type::Integer, Type::Text, self.pick(&TYPES)];
+        let (query, name) = (self.query(&types, depth - 1, &Scope::new()), self.name());
+        (format!("({query}) {name}"), types.iter().enumerate().map(|(n, of)| (format!("{name}.c{n}"), *of)).collect())
+    }
+
+    fn equality(&mut self, left: &Scope, right: &Scope, null_safe: bool) -> String {
+        let of = self.pick(&TYPES);
+        let (other, operator) =
+            (self.comparable(of), if null_safe && self.one_in(5) { "IS NOT DISTINCT FROM" } else { "=" });
+        format!("({} {operator} {})", self.value(of, left, 1), self.value(other, right, 1))
+    }
+
+    fn from(&mut self, depth: usize) -> (String, Scope) {
+        let (mut sql, mut scope) = self.relation(depth);
+        for _ in 0..self.pick(&[0, 1, 1, 1, 2]).min(depth + 1) {
+            let (kind, (right, columns)) =
+                (self.pick(&["", "", "", "LEFT ", "LEFT ", "RIGHT ", "FULL "]), self.relation(depth));
+            let mut on = self.equality(&scope, &columns, kind != "FULL ");
+            if self.one_in(5) {
+                on = format!("{on} AND {}", self.equality(&scope, &columns, false));
+            }
+            scope.extend(columns);
+            if self.one_in(4) {
+                on = format!("{on} AND {}", self.condition(&scope, 1, 0));
+            }
+            sql = format!("{sql} {kind}JOIN {right} ON {on}");
+        }
+        (sql, scope)
+    }
+
+    fn aggregate(&mut self, of: Type, scope: &Scope) -> String {
+        let (value, any) = (self.value(of, scope, 1), self.pick(&TYPES));
+        let filter =
+            if self.one_in(8) { format!(" FILTER (WHERE {})", self.condition(scope, 0, 0)) } else { String::new() };
+        match (self.below(6), of) {
+            (0 | 1, Type::Integer) => format!("count(*){filter}"),
+            (2, Type::Integer) => {
+                format!("count({}{}){filter}", self.pick(&["", "DISTINCT "]), self.value(any, scope, 1))
+            }
+            (3, Type::Integer) => format!("CAST(sum({value}){filter} AS bigint)"),
+            (0 | 1, Type::Decimal) => format!("sum({}{value}){filter}", self.pick(&["", "", "DISTINCT "])),
+            (2, Type::Decimal) => format!("round(avg({value}){filter}, 2)"),
+            _ => format!("{}({value}){filter}", self.pick(&["min", "max"])),
+        }
+    }
+
+    fn select(&mut self, types: &[Type], depth: usize, outer: &Scope) -> String {
+        let (from, scope) = self.from(depth);
+        let mut conditions = (0..self.pick(&[0, 1, 0, 1, 2])).map(|_| self.condition(&scope, 2, depth)).collect_vec();
+        if !outer.is_empty() {
+            conditions.push(self.equality(outer, &scope, false));
+        }
+        let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE {}", conditions.join(" AND ")) };
+        let (groups, mut keys) = (outer.is_empty() && self.one_in(3), Vec::new());
+        let mut columns = Vec::new();
+        for (n, of) in types.iter().enumerate() {
+            let is_aggregate = groups && self.one_in(2);
+            let value = if is_aggregate { self.aggregate(*of, &scope) } else { self.value(*of, &scope, 2) };
+            if groups && !is_aggregate {
+                keys.push(value.clone());
+            }
+            columns.push(match self.one_in(12) && !groups && outer.is_empty() {
+                true => format!("max({value}) OVER (PARTITION BY {}) AS c{n}", self.column(Type::Integer, &scope)),
+                false => format!("{value} AS c{n}"),
+            });
+        }
+        let mut rest =
+            if keys.is_empty() { String::new() } else { format!(" GROUP BY {}", keys.iter().unique().join(", ")) };
+        if groups && self.one_in(4) {
+            rest = format!("{rest} HAVING {} > 1", self.aggregate(Type::Integer, &scope));
+        }
+        format!(
+            "SELECT {}{} FROM {from}{filter}{rest}",
+            if self.one_in(8) { "DISTINCT " } else { "" },
+            columns.join(", ")
+        )
+    }
+
+    fn query(&mut self, types: &[Type], depth: usize, outer: &Scope) -> String {
+        let mut sql = self.select(types, depth, outer);
+        if self.one_in(8) {
+            sql = format!(
+                "{sql} {} {}",
+                self.pick(&["UNION ALL", "UNION", "INTERSECT", "EXCEPT", "EXCEPT ALL", "INTERSECT ALL"]),
+                self.select(types, 0, outer)
+            );
+        }
+        if self.one_in(5) {
+            let order = (1..=types.len())
+                .map(|n| format!("{n}{}", self.pick(&["", " DESC", " NULLS FIRST", " DESC NULLS LAST"])))
+                .join(", ");
+            sql = format!("{sql} ORDER BY {order} LIMIT {} OFFSET {}", self.pick(&[3, 1, 8]), self.pick(&[0, 0, 2]));
+        }
+        sql
+    }
+}

@@ -1,0 +1,15 @@
+-- The type of round() changed when the cast of its second argument was folded.
+SELECT a.k FROM t0 a JOIN (SELECT round(avg(m), 2) AS m FROM t1 b GROUP BY k) g ON a.k = g.m;
+-- EXCEPT ALL and INTERSECT ALL did not count copies.
+SELECT k FROM t2 a EXCEPT ALL SELECT k FROM t0 b;
+SELECT s FROM t2 a INTERSECT ALL SELECT s FROM t1 b;
+-- A null-safe join lost its meaning beside another join.
+SELECT a.k FROM t0 a JOIN t0 b ON a.b IS NOT DISTINCT FROM b.b JOIN t0 c ON a.k = c.k;
+-- Two columns of one name in a correlated subquery became one.
+SELECT a.k FROM t2 a WHERE EXISTS (SELECT 1 FROM t0 b JOIN t1 c ON b.s = c.s WHERE a.k = b.k + 0 * c.b AND a.b <> c.k);
+-- A column and its cast had one name.
+SELECT m, CAST(m AS integer), sum(k), sum(CAST(k AS bigint)) FROM t1 a GROUP BY m, CAST(m AS integer);
+-- The column of a subquery under OR was found twice.
+SELECT a.k FROM t0 a WHERE a.s IS NOT NULL AND (a.k IN (SELECT DISTINCT b.k AS c0 FROM t0 b JOIN t0 c ON b.k = c.k WHERE b.s IS NULL) OR a.k IS NULL);
+-- `k = 1 AND 1 = k` was taken for a contradiction.
+SELECT g.k FROM (SELECT b.k FROM t0 a JOIN t0 b ON a.d = b.d WHERE a.s = (SELECT min(s) FROM t0 c) GROUP BY b.k) g RIGHT JOIN t0 e ON g.k = e.k AND 1 = e.k;

@@ -1,0 +1,92 @@
+//! Files as people save them.
+
+use crate::lab::Client;
+
+struct Folder(tempfile::TempDir, Client);
+
+impl Folder {
+    fn with(name: &str, contents: impl AsRef<[u8]>) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap(), Client::new(""));
+        std::fs::write(folder.0.path().join(name), contents).unwrap();
+        folder
+    }
+
+    /// `@` stands for the folder.
+    fn sql(&self, sql: &str) -> String {
+        sql.replace('@', self.0.path().to_str().unwrap())
+    }
+
+    fn run(&self, sql: &str) -> String {
+        self.1.run(&self.sql(sql))
+    }
+}
+
+#[test]
+fn every_spelling_of_a_csv_file_reads_the_same() {
+    let clean = "id,amount,day,zip\n1,1234.50,2024-01-31,01234\n2,-0.25,2024-02-01,90210\n";
+    let utf16 = |text: &str| {
+        [0xff, 0xfe].into_iter().chain(text.encode_utf16().flat_map(u16::to_le_bytes)).collect::<Vec<u8>>()
+    };
+    for saved in [
+        clean.into(),
+        clean.replace('\n', "\r").into(),
+        utf16(&clean.replace(',', "\t").replace('\n', "\r\n")),
+        "\u{feff}My list;;;\r\n;;;\r\nID;Amount;Day;Zip\r\n1;1.234,50;31.01.2024;01234\r\n\r\n2;-0,25;01.02.2024;90210"
+            .into(),
+        "Report\n\n id , amount,day,zip\n\"1\",\"1,234.50\",1/31/2024,\"01234\"\n 2 ,-0.25,2/1/2024,90210\n,,,\n"
+            .into(),
+    ] {
+        let rows = Folder::with("a.csv", &saved).run("SELECT id + 0, amount, day + 0, zip FROM '@/a.csv'");
+        assert_eq!(rows, "1|1234.50|2024-01-31|01234; 2|-0.25|2024-02-01|90210", "{}", String::from_utf8_lossy(&saved));
+    }
+    assert_eq!(Folder::with("ids.csv", "17\n18\n").run("SELECT sum(column1) FROM '@/ids.csv'"), "35");
+}
+
+#[test]
+fn an_unclear_file_names_the_line_and_the_option() {
+    for (contents, parts, option, rows) in [
+        (&b"n,day\n1,\n2,01/02/2024\n"[..], ["line 3", "date_order"], "date_order => 'dmy'", "1|NULL; 2|2024-02-01"),
+        (b"n;amount\n1;1.250\n", ["line 2", "decimal"], "decimal => ','", "1|1250"),
+        (
+            b"n,name\n1,a\n2,caf\xe9\n",
+            ["line 3", "encoding"],
+            "encoding => 'windows-1252', types => 'N text'",
+            "1|a; 2|café",
+        ),
+        (b"n,name\n1,a\n2,b\n3,c,d\n", ["line 4", "3 cells"], "delimiter => '|', skip => 3, header => false", "3,c,d"),
+    ] {
+        let folder = Folder::with("a.csv", contents);
+        folder.1.fails(&folder.sql("SELECT * FROM '@/a.csv'"), &["a.csv", parts[0], parts[1]]);
+        assert_eq!(folder.run(&format!("SELECT * FROM read_csv('@/a.csv', {option})")), rows);
+    }
+    let folder = Folder::with("list.csv", "a,b\n1,\"open\n2,3\n");
+    folder.1.fails(&folder.sql("SELECT * FROM '@/list.csv'"), &["line 2", "never closed"]);
+    folder.1.fails(&folder.sql("SELECT * FROM '@/lst.csv'"), &["lst.csv", "did you mean \"list.csv\""]);
+}
+
+#[test]
+fn exports_read_back_the_same() {
+    let folder = Folder::with("unused", "");
+    folder.run("CREATE TABLE t AS SELECT n, CASE n % 4 WHEN 0 THEN '' WHEN 1 THEN 'a \"b\",\n5\" c' WHEN 2 THEN '007' END AS s FROM generate_series(1, 120000) g(n)");
+    for name in ["o.csv", "o.tsv.gz", "o.parquet", "o.json", "o.jsonl"] {
+        let same = format!(
+            "COPY t TO '@/{name}'; SELECT count(*) FROM '@/{name}' o JOIN t ON o.n = t.n AND o.s IS NOT DISTINCT FROM t.s"
+        );
+        assert_eq!(folder.run(&same), "120000", "{name}");
+    }
+    assert_eq!(folder.run("COPY (SELECT 0 AS n, 'x' AS s) TO '@/p.csv'; SELECT count(*) FROM '@/*.csv'"), "120001");
+}
+
+#[test]
+fn json_types_fit_the_whole_file() {
+    let folder = Folder::with(
+        "a.json",
+        "[\n {\"id\": 1, \"code\": 12345678901234567890123, \"note\": \"], \\\"\"},\n {\"id\": 2.5, \"late\": true}\n]",
+    );
+    assert_eq!(
+        folder.run("SELECT id, code, note, late FROM '@/a.json'"),
+        "1.0|12345678901234567890123|], \"|NULL; 2.5|NULL|NULL|true"
+    );
+    let folder = Folder::with("a.jsonl", "{\"id\": 1}\n{\"id\": }\n");
+    folder.1.fails(&folder.sql("SELECT * FROM '@/a.jsonl'"), &["a.jsonl", "line 2"]);
+}

@@ -1,0 +1,188 @@
+//! What SQL means here, on local data.
+
+use crate::lab::{Client, RUNTIME};
+
+#[test]
+fn arithmetic_is_exact_or_an_error() {
+    let client = Client::new(
+        "CREATE TABLE t (v bigint, i int); INSERT INTO t VALUES (9223372036854775807, 2147483647), (1, -2147483648)",
+    );
+    for (sql, rows) in [
+        ("0.1 + 0.2 = 0.3, 7 / 2, -7 / 2, -7 % 3", "true|3|-3|-1"),
+        ("2 / 3.0, -1.5 * 1.25", "0.6666666666666667|-1.875"),
+        (
+            "1e-20 = 0.0, CAST('NaN' AS double) > 1.5, 0.1e0 + 0.2, 0.1 IN (0.1e0)",
+            "false|true|0.30000000000000004|true",
+        ),
+        (
+            "CAST(1 AS numeric) / 3 * 1.5, CAST('1e-25' AS double)::numeric / 4",
+            "0.49999999999999995|0.000000000000000000000000025",
+        ),
+        ("CAST(2.5 AS int), CAST(-2.5 AS int), CAST(2.5e0 AS int), CAST(0.1e0 AS numeric)", "3|-3|2|0.1"),
+        ("18446744073709551615 + 1, -9223372036854775808", "18446744073709551616|-9223372036854775808"),
+        ("avg(v), sum(i) FROM t", "4611686018427387904.0000000000000000|-1"),
+        ("count(*) FROM t WHERE CAST(i / 1000000000.0 AS int) = 2", "1"),
+        ("sum(n) OVER (ORDER BY n ROWS 1 PRECEDING) FROM generate_series(1, 3) g(n)", "1; 3; 5"),
+        (
+            "sum(DISTINCT n % 3), avg(DISTINCT n % 2), count(*) FROM generate_series(1, 9) g(n)",
+            "3|0.5000000000000000|9",
+        ),
+        ("* FROM (SELECT 0.5 UNION ALL SELECT 1e-30) u ORDER BY 1", "1e-30; 0.5"),
+    ] {
+        assert_eq!(client.run(&format!("SELECT {sql}")), rows, "{sql}");
+    }
+    for sql in [
+        "v + 1 FROM t",
+        "sum(v) FROM t",
+        "i + i FROM t",
+        "-i FROM t",
+        "9223372036854775807 * 2",
+        "CAST(1e37 AS numeric) * 100",
+    ] {
+        assert!(
+            client.cells(&format!("SELECT {sql}")).unwrap_err().to_string().to_lowercase().contains("overflow"),
+            "{sql}"
+        );
+    }
+    for sql in ["1 / 0", "1.5 / 0", "1e0 / 0", "v % (v - v) FROM t"] {
+        client.fails(&format!("SELECT {sql}"), &["zero"]);
+    }
+}
+
+#[test]
+fn moments_span_all_years_and_follow_the_sessions_zone() {
+    let client = Client::new("");
+    for (sql, rows) in [
+        (
+            "'9999-12-31 23:59:59.999999'::timestamp, DATE '0001-01-01' < TIMESTAMP '9999-01-01 00:00:00'",
+            "9999-12-31 23:59:59.999999|true",
+        ),
+        ("'infinity'::date > '9999-12-31', 'infinity'::date::timestamp + INTERVAL '1 day'", "true|infinity"),
+        (
+            "DATE '2024-01-31' + INTERVAL '1 month 1 hour', DATE '2024-03-01' - 1, DATE '2024-03-01' - DATE '2024-02-01'",
+            "2024-02-29 01:00:00|2024-02-29|29",
+        ),
+        (
+            "date_trunc('month', DATE '9999-12-31'), TIMESTAMP '2024-01-03 06:00:00' - TIMESTAMP '2024-01-01 00:00:00'",
+            "9999-12-01 00:00:00|2 days 06:00:00",
+        ),
+        (
+            "TIMESTAMPTZ '2024-01-01 00:30:00+02', CAST(TIMESTAMP '2024-01-01 10:00:00.5' AS text)",
+            "2023-12-31 22:30:00+00|2024-01-01 10:00:00.5",
+        ),
+    ] {
+        assert_eq!(client.run(&format!("SELECT {sql}")), rows, "{sql}");
+    }
+    client.run("CREATE TABLE t AS SELECT TIMESTAMPTZ '2024-03-30 23:30:00+00' AS at; SET time_zone = 'Europe/Paris'");
+    assert_eq!(
+        client.run("SELECT at, at::date, extract(hour FROM at), at + INTERVAL '1 day' FROM t"),
+        "2024-03-31 00:30:00+01|2024-03-31|0|2024-04-01 00:30:00+02"
+    );
+    assert_eq!(client.run("SELECT count(*) FROM t WHERE at = '2024-03-31 00:30:00'"), "1");
+}
+
+#[test]
+fn names_match_in_any_case_and_keep_their_spelling() {
+    let client = Client::new(
+        r#"CREATE SCHEMA Work; CREATE TABLE work.Both ("Id" int, "ID" int, Größe int); INSERT INTO WORK.both VALUES (1, 2, 3)"#,
+    );
+    assert_eq!(client.run(r#"SELECT "ID", b."Id", GRÖßE FROM work.both b"#), "2|1|3");
+    client.fails("SELECT id FROM work.both", &["ambiguous", "\"Id\"", "\"ID\""]);
+    let headings = |sql: &str| {
+        client.cells(&format!("DESCRIBE {sql}")).unwrap().into_iter().map(|row| row[0].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(headings("SELECT * FROM work.both"), ["Id", "ID", "Größe"]);
+    assert_eq!(headings("SELECT größe AS Size, 1, 1, größe + 1 FROM work.both"), ["Size", "1", "1", "größe + 1"]);
+    assert_eq!(client.run("SELECT größe, größe, größe::text, * FROM work.both ORDER BY größe"), "3|3|3|1|2|3");
+}
+
+#[test]
+fn using_merges_its_columns() {
+    let client = Client::new(
+        "CREATE TABLE a AS SELECT 'a' AS x, 1 AS k; CREATE TABLE b AS SELECT 2 AS k; CREATE TABLE c AS SELECT 2 AS k, 'c' AS y",
+    );
+    assert_eq!(
+        client.run("SELECT * FROM a FULL JOIN b USING (k) FULL JOIN c USING (k) ORDER BY k"),
+        "1|a|NULL; 2|NULL|c"
+    );
+    assert_eq!(client.run("SELECT k, a.k, k + 1 FROM a RIGHT JOIN b USING (k) WHERE k > 1"), "2|NULL|3");
+    assert_eq!(client.run("SELECT k, count(*) FROM b JOIN c USING (k) WHERE k < 3 GROUP BY k ORDER BY k"), "2|1");
+    assert_eq!(client.run("SELECT k * 2, y FROM b NATURAL JOIN c"), "4|c");
+    client.fails("SELECT * FROM a NATURAL FULL JOIN b", &["write it with ON"]);
+}
+
+#[test]
+fn a_failed_statement_changes_nothing() {
+    let client = Client::new(
+        "CREATE TABLE t (k int NOT NULL, s text); INSERT INTO t (k) VALUES (1); CREATE VIEW v (n) AS SELECT k FROM t",
+    );
+    client.fails("INSERT INTO t VALUES (2, 'a'), (NULL, 'b')", &["\"k\"", "NOT NULL"]);
+    client.fails("INSERT INTO t SELECT 9000000000, 'a'", &["\"k\"", "9000000000"]);
+    client.fails("INSERT INTO t VALUES (1)", &["1 values", "2 columns"]);
+    client.fails("CREATE OR REPLACE TABLE t AS SELECT 1 / (k - 1) FROM t", &["zero"]);
+    client.fails("DROP TABLE t, absent", &["absent"]);
+    client.fails("CREATE TABLE t (k int)", &["already exists"]);
+    client.fails("SET pushdwn = off", &["pushdwn", "pushdown"]);
+    client.fails("SET join_reduction = 'fast'", &["fast", "staged"]);
+    assert_eq!(client.run("SELECT * FROM t; SELECT n FROM v; SHOW join_reduction"), "1|NULL; 1; auto");
+}
+
+#[test]
+fn parameters_are_values() {
+    let client = Client::new("");
+    let query = client
+        .session
+        .query("SELECT $2 || $name, $1 + 1 WHERE $1 = '41' LIMIT $1")
+        .bind(41)
+        .bind("'; --")
+        .bind_named("NAME", "!");
+    let printed = farjoin::arrow::util::pretty::pretty_format_batches(&RUNTIME.block_on(query.collect()).unwrap())
+        .unwrap()
+        .to_string();
+    assert!(printed.contains("'; --!") && printed.contains("42"), "{printed}");
+    client.fails("SELECT $absent", &["$absent"]);
+}
+
+#[test]
+fn sql_past_the_limits_is_refused() {
+    let client = Client::new("");
+    client.fails(&format!("SELECT {}1{}", "(".repeat(100_000), ")".repeat(100_000)), &["limit", "nesting"]);
+    client.fails(&format!("SELECT 1{}", " + 1".repeat(100_000)), &["limit", "operators"]);
+    client.fails(&format!("SELECT {}true", "NOT ".repeat(100_000)), &["limit"]);
+    client.fails(&format!("SELECT 1{}", " UNION SELECT 1".repeat(100_000)), &["limit"]);
+    client.fails(&format!("SELECT '{}'", "x".repeat(17 << 20)), &["limit", "bytes"]);
+    let doubling: String =
+        (1..60).map(|n| format!(", t{n} AS (SELECT * FROM t{0} UNION ALL SELECT * FROM t{0})", n - 1)).collect();
+    client.fails(&format!("WITH t0 AS (SELECT 1){doubling} SELECT * FROM t59"), &["limit", "tables"]);
+    client.fails(
+        "CREATE VIEW v AS SELECT 1; CREATE OR REPLACE VIEW v AS SELECT * FROM v; SELECT * FROM v",
+        &["refers to itself"],
+    );
+}
+
+#[test]
+fn the_deepest_sql_within_the_limits_runs() {
+    let client = Client::new("");
+    let chain: String = (1..480).map(|k| format!(" OR n > {k}")).collect();
+    assert_eq!(client.run(&format!("SELECT count(*) FROM generate_series(1, 9) g(n) WHERE n < 0{chain}")), "8");
+    assert_eq!(client.run(&format!("SELECT n{} FROM generate_series(1, 1) g(n)", "+n".repeat(240))), "241");
+    assert_eq!(
+        client.run(&format!("{}SELECT 1 AS n{}", "SELECT n + 1 AS n FROM (".repeat(60), ") x".repeat(60))),
+        "61"
+    );
+}
+
+/// Whatever the text, the result is rows or an error.
+#[test]
+fn no_text_panics() {
+    let words = "SELECT|FROM|t|*|(|)|,|'|\"|$$|$1|--|/*|*/|/*+ LARGE(t) */|;|\n|E'\\|é|1.|e9|ATTACH|AS|SET|=|COPY|SHOW|EXPLAIN|k|(dblargetable=yes)|.|WITH|VALUES|JOIN|ON|[|]|::|int|-";
+    let words: Vec<_> = words.split('|').collect();
+    let (client, mut random, mut answered) = (Client::new("CREATE TABLE t (k int)"), fastrand::Rng::with_seed(3), 0);
+    for _ in 0..4000 {
+        let mut text = ["SELECT ", "SELECT * FROM t ", ""][random.usize(..3)].to_owned();
+        (0..random.usize(1..7))
+            .for_each(|_| text.extend([words[random.usize(..words.len())], ["", " "][random.usize(..2)]]));
+        answered += usize::from(client.cells(&text).is_ok());
+    }
+    assert!((100..3900).contains(&answered), "{answered}");
+}

@@ -1,0 +1,88 @@
+//! What is particular to ODBC drivers.
+
+use farjoin::Purpose;
+
+use crate::command_line::{Outcome, farjoin};
+use crate::lab::{Client, Kind, MARIADB, POSTGRES, Source};
+
+#[test]
+fn a_missing_driver_lists_the_installed_ones() {
+    let client = Client::new("");
+    client.fails("ATTACH 'odbc:Driver={Absent};PWD=x' AS src", &["Absent", "MariaDB Unicode", "SQLite3"]);
+    client.fails("ATTACH 'odbc:DSN=absent' AS src", &["data source \"absent\""]);
+}
+
+#[test]
+fn long_and_wide_text_is_whole_through_a_dsn_in_any_locale() {
+    let folder = tempfile::tempdir().unwrap();
+    for kind in [Kind::MariaDb, Kind::OdbcPostgres, Kind::OdbcSqlite] {
+        let (long, wide) = ("大🙂".repeat(100_000), "€".repeat(300));
+        let text = if kind == Kind::MariaDb { "longtext" } else { "text" };
+        let source = Source::new(
+            kind,
+            &format!(
+                "CREATE TABLE t (\"名\" varchar(300), doc {text}); INSERT INTO t VALUES ('{wide}', '{long}'), ('大', 'x')"
+            ),
+        );
+        let attributes = source.address().replace("odbc:", "").replace(['{', '}'], "").replace(';', "\n");
+        std::fs::write(
+            folder.path().join("odbc.ini"),
+            format!("[warehouse]\n{}\n", attributes.replace("Uid=", "Username=")),
+        )
+        .unwrap();
+        for locale in ["C", "C.UTF-8"] {
+            let sql = "ATTACH 'odbc:DSN=warehouse' AS w; SELECT * FROM w.t WHERE 名 <> '大'; SELECT max(名) FROM w.t WHERE doc > '大'";
+            let mut command = farjoin();
+            command.env("ODBCINI", folder.path().join("odbc.ini")).env("LC_ALL", locale).args([
+                "--format=csv",
+                "--no-header",
+                "-c",
+                sql,
+            ]);
+            let outcome = Outcome::of(&mut command, "");
+            assert!(
+                outcome.stdout == format!("{wide},{long}\n{wide}\n"),
+                "{kind:?} in {locale}: {} {:.80}",
+                outcome.stderr,
+                outcome.stdout
+            );
+        }
+    }
+}
+
+#[test]
+fn a_buffering_driver_reads_in_pages() {
+    let source = Source::new(
+        Kind::MariaDb,
+        "CREATE TABLE t (day date, name varchar(9), n int, PRIMARY KEY (day, name));
+         INSERT INTO t SELECT IF(n % 2, '0000-00-00', '2024-01-01'), CONCAT(IF(n % 3, 'a', 'B'), n), n FROM series",
+    );
+    let sent = source
+        .client("")
+        .check("CREATE OR REPLACE TABLE r AS SELECT n FROM src.t; SELECT count(*), sum(n) FROM r", "30000|450015000");
+    assert!(sent.of(Purpose::Scan).count() > 2 && sent.rows() == 30_000, "{}", sent.sql());
+}
+
+#[test]
+fn a_source_that_refuses_temporary_tables_gets_batches() {
+    let source = Source::new(Kind::MariaDb, "");
+    MARIADB
+        .sql(&format!("CREATE USER reader@'127.0.0.1'; GRANT SELECT ON {}.* TO reader@'127.0.0.1'", source.database));
+    let join =
+        "SET join_reduction = 'staged'; SELECT sum(n) FROM generate_series(1, 5000) g(n) JOIN src.series USING (n)";
+    let client = Client::new(&format!("ATTACH '{}' AS src", source.address().replace("root", "reader")));
+    assert_eq!(client.check(join, "12502500").fetched(5000).of(Purpose::Scan).count(), 2);
+    // The same name is free again in the same session, so the table was dropped.
+    let client = Client::new(&format!("ATTACH '{}' AS src (MAX_CONNECTIONS 1)", source.address()));
+    (0..2).for_each(|_| assert_eq!(client.check(join, "12502500").of(Purpose::Scan).count(), 1));
+}
+
+#[test]
+fn a_drivers_message_shows_no_password() {
+    let address = format!(
+        "odbc:Driver={{PostgreSQL Unicode}};Server=127.0.0.1;Port={};Uid=postgres;Pwd=hunter2;Database=hunter2",
+        POSTGRES.port
+    );
+    let error = Client::new("").fails(&format!("ATTACH '{address}' AS src"), &["does not exist"]);
+    assert!(!format!("{error} {error:?}").contains("hunter2") && !error.is_transient(), "{error}");
+}
