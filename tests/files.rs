@@ -30,6 +30,8 @@ fn every_spelling_of_a_csv_file_reads_the_same() {
     for saved in [
         clean.into(),
         clean.replace('\n', "\r").into(),
+        clean.replace(',', ", ").into(),
+        "id;amount;day;zip;\n1;1\u{a0}234,50;31 Jan 2024;01234;\n2;(0,25);01-Feb-2024;90210;\n".into(),
         utf16(&clean.replace(',', "\t").replace('\n', "\r\n")),
         "\u{feff}My list;;;\r\n;;;\r\nID;Amount;Day;Zip\r\n1;1.234,50;31.01.2024;01234\r\n\r\n2;-0,25;01.02.2024;90210"
             .into(),
@@ -77,16 +79,57 @@ fn exports_read_back_the_same() {
     assert_eq!(folder.run("COPY (SELECT 0 AS n, 'x' AS s) TO '@/p.csv'; SELECT count(*) FROM '@/*.csv'"), "120001");
 }
 
+/// Whatever the bytes, the result is rows or an error that names the file.
+#[test]
+fn no_file_panics() {
+    let pieces = [
+        ",",
+        ";",
+        "\t",
+        "\n",
+        "\r",
+        "\"",
+        " ",
+        "1",
+        "-",
+        ".",
+        "é",
+        "a",
+        "2024-01-02",
+        "1/2/2024",
+        "e",
+        "(",
+        ")",
+        ":",
+        "{",
+        "}",
+        "[",
+        "]",
+        "\0",
+    ];
+    let (mut random, mut read) = (fastrand::Rng::with_seed(5), 0);
+    let folder = Folder::with("unused", "");
+    for round in 0..1500 {
+        let name = ["f.csv", "f.csv", "f.json"][round % 3];
+        let text: String = (0..random.usize(..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        std::fs::write(folder.0.path().join(name), &text).unwrap();
+        match folder.1.cells(&folder.sql(&format!("SELECT * FROM '@/{name}'"))) {
+            Ok(_) => read += 1,
+            Err(error) => {
+                assert!(error.to_string().contains(name) && !error.to_string().contains("panic"), "{text:?}: {error}")
+            }
+        }
+    }
+    assert!(read > 200, "{read}");
+}
+
 #[test]
 fn json_types_fit_the_whole_file() {
     let folder = Folder::with(
         "a.json",
         "[\n {\"id\": 1, \"code\": 12345678901234567890123, \"note\": \"], \\\"\"},\n {\"id\": 2.5, \"late\": true}\n]",
     );
-    assert_eq!(
-        folder.run("SELECT id, code, note, late FROM '@/a.json'"),
-        "1.0|12345678901234567890123|], \"|NULL; 2.5|NULL|NULL|true"
-    );
+    assert_eq!(folder.run("SELECT * FROM '@/a.json'"), "1.0|12345678901234567890123|], \"|NULL; 2.5|NULL|NULL|true");
     let folder = Folder::with("a.jsonl", "{\"id\": 1}\n{\"id\": }\n");
     folder.1.fails(&folder.sql("SELECT * FROM '@/a.jsonl'"), &["a.jsonl", "line 2"]);
 }

@@ -112,6 +112,7 @@ fn mariadb() {
         Kind::MariaDb,
         "CREATE TABLE t (d date PRIMARY KEY); INSERT INTO t VALUES ('0000-00-00'), ('2020-00-07'), ('2020-05-06')",
     );
+    source.client("").check("SELECT count(*) FROM src.t WHERE d IS NULL", "2");
     source.client("").check(
         "SELECT count(d), min(d), count(*) FROM src.t; SELECT d FROM src.t WHERE d < '2021-01-01' OR d <> '2020-05-06'",
         "1|2020-05-06|3; 2020-05-06",

@@ -32,6 +32,8 @@ use crate::planner::explain::count;
 use crate::planner::keyed_join::JoinChoice;
 
 type Plan = Arc<dyn ExecutionPlan>;
+/// The left and the right rows that share some keys.
+type Pair = (Arc<Spool>, Arc<Spool>);
 
 /// A collected side this large is not built on before the other side has been looked at.
 const MANY_ROWS: usize = 100_000;
@@ -54,11 +56,12 @@ pub(crate) struct JoinSpec {
     pub projection: Vec<usize>,
 }
 
+type Preparation = BoxFuture<'static, Result<Work, Arc<DataFusionError>>>;
+
 #[derive(Clone)]
 enum Work {
     Whole(Plan),
-    /// Pairs of left and right rows.
-    Buckets(Arc<[(Arc<Spool>, Arc<Spool>)]>),
+    Buckets(Arc<[Pair]>),
 }
 
 pub(crate) struct KeyedJoinExec {
@@ -66,7 +69,7 @@ pub(crate) struct KeyedJoinExec {
     left: Plan,
     right: Plan,
     properties: Arc<PlanProperties>,
-    work: OnceLock<Shared<BoxFuture<'static, Result<Work, Arc<DataFusionError>>>>>,
+    work: OnceLock<Shared<Preparation>>,
 }
 
 impl KeyedJoinExec {
@@ -208,11 +211,11 @@ impl JoinSpec {
 
     fn cut<'a>(
         &'a self,
-        (left, right): (Arc<Spool>, Arc<Spool>),
+        (left, right): Pair,
         budget: usize,
         depth: u64,
         context: &'a TaskContext,
-    ) -> BoxFuture<'a, Result<Vec<(Arc<Spool>, Arc<Spool>)>>> {
+    ) -> BoxFuture<'a, Result<Vec<Pair>>> {
         Box::pin(async move {
             let needed = build_bytes(&left).min(build_bytes(&right));
             if needed <= budget || depth > MAX_CUTS {
@@ -230,11 +233,7 @@ impl JoinSpec {
         })
     }
 
-    fn join_bucket(
-        &self,
-        (left, right): &(Arc<Spool>, Arc<Spool>),
-        context: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    fn join_bucket(&self, (left, right): &Pair, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let plan = match build_bytes(left) <= build_bytes(right) {
             true => self.build_on(JoinSide::Left, left, right.plan(1)?, 1)?,
             false => self.build_on(JoinSide::Right, right, left.plan(1)?, 1)?,

@@ -42,7 +42,7 @@ pub(super) enum Job {
     /// Loads the keys into a temporary table. If the source refuses that, they go in batches.
     Staged {
         select: Box<Select>,
-        filter: KeyFilter,
+        filter: Box<KeyFilter>,
         keys: usize,
         batch_keys: usize,
     },
@@ -178,7 +178,7 @@ impl Chooser<'_> {
             (PastCap::Staged, _) => {
                 let job = Job::Staged {
                     select: Box::new(self.select.clone()),
-                    filter: filter.sorted()?,
+                    filter: Box::new(filter.sorted()?),
                     keys: self.keys,
                     batch_keys,
                 };

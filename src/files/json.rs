@@ -1,6 +1,6 @@
 //! JSON files: objects one after another, or in one array. Types fit the whole file.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -62,27 +62,54 @@ fn objects(path: &Path) -> Result<BufReader<impl Read + Send + use<>>> {
     }))
 }
 
-pub(super) fn open(paths: Vec<PathBuf>) -> Result<FileTable> {
-    let (mut rows, mut too_long, mut failure) = (0, HashSet::new(), None);
-    let mut values = Vec::new();
-    for path in &paths {
-        let objects = std::iter::once_with(|| objects(path))
-            .map_ok(|text| serde_json::Deserializer::from_reader(text).into_iter::<Value>());
-        values.push(objects.flatten_ok().map(move |value| match value?.map_err(|error| Error::file(path, error))? {
-            Value::Object(object) => Ok(object),
-            _ => Err(Error::file(path, "each of its values must be an object, as in {\"id\": 1}")),
-        }));
+/// An object's members, in the order of the file.
+struct Object(Vec<(String, Value)>);
+
+impl<'de> serde::Deserialize<'de> for Object {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
     }
-    let values =
-        values.into_iter().flatten().map_while(|object| object.map_err(|error| failure = Some(error)).ok()).map(
-            |object| {
-                rows += 1;
-                let is_long =
-                    |value: &Value| value.as_f64().is_some_and(|number| (2_f64.powi(53)..1e40).contains(&number.abs()));
-                too_long.extend(object.iter().filter(|(_, value)| is_long(value)).map(|(key, _)| key.clone()));
-                Ok::<_, ArrowError>(Value::Object(object))
-            },
-        );
+}
+
+impl<'de> serde::de::Visitor<'de> for Object {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object for each row, as in {\"id\": 1}")
+    }
+
+    fn visit_map<A: serde::de::MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// What a file's values say of a column besides its type.
+struct Seen {
+    position: usize,
+    too_long: bool,
+}
+
+pub(super) fn open(paths: Vec<PathBuf>) -> Result<FileTable> {
+    let (mut rows, mut columns, mut failure) = (0, HashMap::new(), None);
+    let read = |path: &PathBuf| {
+        let (objects, path) =
+            (serde_json::Deserializer::from_reader(objects(path)?).into_iter::<Object>(), path.clone());
+        Ok::<_, Error>(objects.map(move |object| object.map_err(|error| Error::file(&path, error))))
+    };
+    let objects = paths
+        .iter()
+        .map(read)
+        .flatten_ok()
+        .map_while(|object| object.flatten().map_err(|error| failure = Some(error)).ok());
+    let values = objects.map(|Object(members)| {
+        rows += 1;
+        for (key, value) in &members {
+            let position = columns.len();
+            let seen = columns.entry(key.clone()).or_insert(Seen { position, too_long: false });
+            seen.too_long |= value.as_f64().is_some_and(|number| (2_f64.powi(53)..1e40).contains(&number.abs()));
+        }
+        Ok::<_, ArrowError>(members.into_iter().collect::<Value>())
+    });
     let schema = infer_json_schema_from_iterator(values).map_err(|error| Error::file(&paths[0], error))?;
     if let Some(failure) =
         failure.or_else(|| (rows == 0).then(|| Error::file(&paths[0], "it has no objects to take columns from")))
@@ -91,10 +118,10 @@ pub(super) fn open(paths: Vec<PathBuf>) -> Result<FileTable> {
     }
     // A float would lose digits of a long code.
     let fields = schema.fields().iter().map(|field| match field.data_type() {
-        DataType::Float64 if too_long.contains(field.name()) => field.as_ref().clone().with_data_type(DataType::Utf8),
+        DataType::Float64 if columns[field.name()].too_long => field.as_ref().clone().with_data_type(DataType::Utf8),
         _ => field.as_ref().clone(),
     });
-    let schema = Arc::new(Schema::new(fields.collect_vec()));
+    let schema = Arc::new(Schema::new(fields.sorted_by_key(|field| columns[field.name()].position).collect_vec()));
     Ok(FileTable { schema: Arc::clone(&schema), rows, contents: Arc::new(JsonFiles { paths, schema }) })
 }
 

@@ -37,10 +37,10 @@ pub(super) fn join(node: LogicalPlan, sizes: &Sizes, run: &Run) -> Result<Logica
         _ => return Ok(node),
     };
     let expressions = || join.on.iter().flat_map(|(left, right)| [left, right]).chain(&join.filter);
-    let is_keyed = !join.on.is_empty()
-        && !(join.null_aware && join.filter.is_some())
-        && !expressions().any(super::push::has_subquery);
-    let Some(projection) = projection.filter(|_| is_keyed) else { return Ok(node) };
+    let is_stock = join.on.is_empty()
+        || (join.null_aware && join.filter.is_some())
+        || expressions().any(super::push::has_subquery);
+    let Some(projection) = projection.filter(|_| !is_stock) else { return Ok(node) };
     let mut join = join.clone();
     let choice = Arc::new(choose(&mut join, sizes, run)?);
     Ok(KeyedJoin { join, projection, schema: Arc::clone(node.schema()), choice }.into_plan())

@@ -69,7 +69,9 @@ impl Term {
 
     pub fn is_null(&self) -> Expr {
         let is_raw = self.compares.lookup.is_some_and(|lookup| lookup.precision == farjoin_connector::Precision::Exact);
-        if is_raw { self.value.clone() } else { self.read() }.is_null()
+        // A column that is read as it is may still have values that are read as NULL, as a zero date is.
+        let is_raw = is_raw || (self.data_type == DataType::Utf8 && self.read == Form::SAME);
+        if is_raw { self.value.clone() } else { self.exact().unwrap_or(self.read()) }.is_null()
     }
 
     pub fn catalog_column(&self) -> Option<&Column> {

@@ -31,6 +31,8 @@ pub(crate) fn configure(config: &mut SessionConfig, time_zone: &str) {
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     options.execution.parquet.schema_force_view_types = false;
+    // A count that a source computes is never NULL, though its column could be.
+    options.execution.skip_physical_aggregate_schema_check = true;
     // A subquery's ORDER BY with no LIMIT is kept, as people expect of `SELECT * FROM (… ORDER BY …)`.
     options.sql_parser.enable_subquery_sort_elimination = false;
 }

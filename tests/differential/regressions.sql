@@ -13,3 +13,5 @@ SELECT m, CAST(m AS integer), sum(k), sum(CAST(k AS bigint)) FROM t1 a GROUP BY 
 SELECT a.k FROM t0 a WHERE a.s IS NOT NULL AND (a.k IN (SELECT DISTINCT b.k AS c0 FROM t0 b JOIN t0 c ON b.k = c.k WHERE b.s IS NULL) OR a.k IS NULL);
 -- `k = 1 AND 1 = k` was taken for a contradiction.
 SELECT g.k FROM (SELECT b.k FROM t0 a JOIN t0 b ON a.d = b.d WHERE a.s = (SELECT min(s) FROM t0 c) GROUP BY b.k) g RIGHT JOIN t0 e ON g.k = e.k AND 1 = e.k;
+-- A count from the source was taken for nullable.
+SELECT count(*) FROM t0 a GROUP BY s UNION SELECT count(*) FROM t0 b JOIN t1 c ON b.d = c.d;

@@ -17,6 +17,8 @@ pub enum Cell<'a> {
     Null,
     Integer(i64),
     Float(f64),
+    /// Days since 1970.
+    Date(i32),
     Text(&'a [u8]),
     Bytes(&'a [u8]),
 }
@@ -88,6 +90,7 @@ impl Values {
             (Self::Float64(values), Cell::Text(digits)) => values.append_value(parsed(digits)?),
             (Self::Decimal128(values, p, s), _) => values.append_value(decimal(*p, *s)?.to_i128()?),
             (Self::Decimal256(values, p, s), _) => values.append_value(decimal(*p, *s)?),
+            (Self::Date(values), Cell::Date(days)) => values.append_value(days),
             (Self::Date(values), Cell::Text(date)) => values.append_value(parse_date(text(date)?)?),
             (Self::Micros(values, parse), Cell::Text(moment)) => values.append_value(parse(text(moment)?)?),
             (Self::Binary(values), Cell::Bytes(bytes) | Cell::Text(bytes)) => values.append_value(bytes),
@@ -180,6 +183,7 @@ fn misfit(field: &Field, cell: Cell<'_>) -> Error {
         Cell::Integer(n) => n.to_string(),
         Cell::Float(x) => format!("{x:?}"),
         Cell::Text(text) => format!("{:?}", String::from_utf8_lossy(&text[..text.len().min(60)])),
+        Cell::Date(_) => "a date".to_owned(),
         Cell::Bytes(_) => "a binary value".to_owned(),
     };
     let problem = format!("holds {shown}, which is malformed or out of range for its type, {}", field.data_type());

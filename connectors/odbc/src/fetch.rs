@@ -39,6 +39,7 @@ fn buffer(
     Ok(match data_type {
         // A driver would wrap or round anything else into one.
         _ if data_type.is_signed_integer() && is_integer && profile.typed => Some(BufferDesc::I64 { nullable: true }),
+        DataType::Date32 if is_integer && profile.numbers_dates => Some(BufferDesc::I64 { nullable: true }),
         DataType::Utf8 | DataType::Binary => {
             let size = reported
                 .display_size()
@@ -65,7 +66,7 @@ pub(crate) fn send_rows(
         (1..).zip(schema.fields()).map(|(column, field)| buffer(&mut cursor, column, field.data_type(), profile));
     match buffers.collect::<Result<Option<Vec<_>>>>()? {
         Some(buffers) => in_blocks(cursor, buffers, schema, sender),
-        None => by_value(cursor, schema, sender),
+        None => by_value(cursor, schema, profile, sender),
     }
 }
 
@@ -81,7 +82,9 @@ fn in_blocks(cursor: impl Cursor, mut buffers: Vec<BufferDesc>, schema: SchemaRe
         let decoder = scope.spawn(move || {
             let mut builder = BatchBuilder::new(SchemaRef::clone(&schema));
             for block in to_decode {
-                (0..schema.fields().len()).try_for_each(|column| decode(&block, column, &mut builder))?;
+                for (column, field) in schema.fields().iter().enumerate() {
+                    decode(&block, column, field.data_type(), &mut builder)?;
+                }
                 builder.end_rows(block.num_rows())?.map_or(Ok(()), |batch| sender.send(batch))?;
                 let _ = decoded.send(block);
             }
@@ -105,10 +108,24 @@ fn in_blocks(cursor: impl Cursor, mut buffers: Vec<BufferDesc>, schema: SchemaRe
     })
 }
 
-fn decode(block: &ColumnarDynBuffer, column: usize, builder: &mut BatchBuilder) -> Result<()> {
+/// Reads 20240229. A date with a zero month or day is NULL.
+fn date<'a>(number: i64) -> Cell<'a> {
+    let days = || {
+        let digits = u32::try_from(number).ok()?;
+        chrono::NaiveDate::from_ymd_opt(i32::try_from(digits / 10_000).ok()?, digits / 100 % 100, digits % 100)
+    };
+    match days() {
+        Some(date) => Cell::Date(date.to_epoch_days()),
+        None if number % 100 == 0 || number / 100 % 100 == 0 => Cell::Null,
+        None => Cell::Integer(number),
+    }
+}
+
+fn decode(block: &ColumnarDynBuffer, column: usize, data_type: &DataType, builder: &mut BatchBuilder) -> Result<()> {
     let values = || block.column(column);
     if let Some(mut integers) = values().as_nullable_slice::<i64>() {
-        integers.try_for_each(|value| builder.push(column, value.map_or(Cell::Null, |value| Cell::Integer(*value))))
+        let cell = if *data_type == DataType::Date32 { date } else { Cell::Integer };
+        integers.try_for_each(|value| builder.push(column, value.copied().map_or(Cell::Null, cell)))
     } else if let Some(texts) = values().as_text() {
         texts.iter().try_for_each(|value| builder.push(column, value.map_or(Cell::Null, Cell::Text)))
     } else if let Some(bytes) = values().as_binary() {
@@ -118,7 +135,7 @@ fn decode(block: &ColumnarDynBuffer, column: usize, builder: &mut BatchBuilder) 
     }
 }
 
-fn by_value(cursor: impl Cursor, schema: SchemaRef, sender: &BatchSender) -> Result<()> {
+fn by_value(cursor: impl Cursor, schema: SchemaRef, profile: &Profile, sender: &BatchSender) -> Result<()> {
     let mut cursor = unclosed(cursor);
     let (mut builder, mut value) = (BatchBuilder::new(SchemaRef::clone(&schema)), Vec::with_capacity(256));
     while let Some(mut row) = cursor.next_row().map_err(failure)? {
@@ -131,16 +148,18 @@ fn by_value(cursor: impl Cursor, schema: SchemaRef, sender: &BatchSender) -> Res
                 let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
                 value = hex.chunks(2).map(byte).collect::<Option<_>>().unwrap_or(value);
             }
-            builder.push(
-                column,
-                if !is_there {
-                    Cell::Null
-                } else if is_binary {
-                    Cell::Bytes(&value)
-                } else {
-                    Cell::Text(&value)
-                },
-            )?;
+            let cell = match field.data_type() {
+                _ if !is_there => Cell::Null,
+                DataType::Binary => Cell::Bytes(&value),
+                DataType::Date32
+                    if profile.numbers_dates
+                        && let Ok(number) = String::from_utf8_lossy(&value).parse() =>
+                {
+                    date(number)
+                }
+                _ => Cell::Text(&value),
+            };
+            builder.push(column, cell)?;
             // The buffer is filled with zeros before each read, so one long value must not slow all that follow.
             value.clear();
             value.shrink_to(1024);

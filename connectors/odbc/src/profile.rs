@@ -17,6 +17,8 @@ pub(crate) struct Profile {
     pub sizes_hold: bool,
     /// Whether an integer column holds nothing else.
     pub typed: bool,
+    /// Whether a date is printed as a number, such as 20240229.
+    pub numbers_dates: bool,
     pub buffers_results: bool,
     /// A query for the statement that stops this session's. MariaDB's SQLCancel frees a result that is still being read.
     pub kill: Option<&'static str>,
@@ -47,6 +49,7 @@ impl Profile {
             printed: |_| Form::SAME,
             sizes_hold: true,
             typed: true,
+            numbers_dates: false,
             buffers_results: false,
             kill: None,
         };
@@ -61,7 +64,12 @@ impl Profile {
                 ..plain(&postgres::TEXT)
             },
             name if name.contains("mariadb") || name.contains("mysql") => Self {
-                printed: |data_type| if is_plain(data_type) { Form::SAME } else { Form("CONCAT({0})") },
+                printed: |data_type| match data_type {
+                    DataType::Date32 => Form("CAST({0} AS SIGNED)"),
+                    _ if is_plain(data_type) => Form::SAME,
+                    _ => Form("CONCAT({0})"),
+                },
+                numbers_dates: true,
                 buffers_results: true,
                 kill: Some("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
                 ..plain(if name.contains("mariadb") { &mysql::MARIADB } else { &mysql::MYSQL })

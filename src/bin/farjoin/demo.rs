@@ -13,7 +13,7 @@ use crate::{Failure, interruptible, note};
 
 const IDS: u64 = 100_000;
 const KEYS: u64 = 1000;
-const ROWS_PER_INSERT: u64 = 200_000;
+const ROWS_PER_INSERT: u32 = 200_000;
 const SHOWN_SQL_BYTES: usize = 150;
 
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ impl Demo {
             ProgressStyle::with_template("{bar:40} {human_pos} rows, {eta} left").expect("the template is valid");
         let progress = ProgressBar::new(self.rows).with_style(style);
         for first in (1..=self.rows).step_by(ROWS_PER_INSERT as usize) {
-            let last = self.rows.min(first + ROWS_PER_INSERT - 1);
+            let last = self.rows.min(first + u64::from(ROWS_PER_INSERT) - 1);
             let (numbers, day) = match writer.dialect().name {
                 "PostgreSQL" => (
                     format!("SELECT generate_series({first}::bigint, {last})"),

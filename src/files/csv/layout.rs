@@ -12,6 +12,8 @@ pub(super) struct Layout {
     pub delimiter: u8,
     /// The records before the first row: titles and the header.
     pub skip: usize,
+    /// Whether a blank follows every delimiter, and so is no part of a cell.
+    pub spaced: bool,
     pub names: Vec<String>,
 }
 
@@ -84,7 +86,13 @@ impl Layout {
             values == 0 || (values < filled(top) && top.iter().flatten().all(|cell| !is_value(cell) || is_year(cell))),
         );
         let mut names: Vec<String> = Vec::new();
-        for (n, cell) in top.iter().enumerate() {
+        // A delimiter at the end of every line starts no column.
+        let used = |record: &Vec<Cell>| record.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let width = records[titles..].iter().map(used).max().unwrap_or_default();
+        let spaced = has_header
+            && width > 1
+            && records[titles..].iter().all(|record| record[1..].iter().flatten().all(|cell| cell.starts_with(' ')));
+        for (n, cell) in top.iter().enumerate().take(width) {
             let name = cell
                 .as_deref()
                 .map(str::trim)
@@ -95,6 +103,6 @@ impl Layout {
                 .find(|name| !names.contains(name));
             names.extend(free);
         }
-        Ok(Self { delimiter, skip: titles + usize::from(has_header), names })
+        Ok(Self { delimiter, skip: titles + usize::from(has_header), spaced, names })
     }
 }

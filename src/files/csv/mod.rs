@@ -38,6 +38,9 @@ struct Given {
 impl Given {
     fn new(options: &Options) -> Result<Self> {
         let mut given = Self::default();
+        let rival = |value: &str, rivals: [(&str, Reading); 2], given: &mut Self| {
+            rivals.into_iter().find(|(name, _)| *name == value).map(|(_, rival)| given.ruled_out.push(rival))
+        };
         for (option, value) in options {
             let outcome = match (option.as_str(), value.as_str()) {
                 ("delimiter" | "delim" | "sep", _) => {
@@ -48,16 +51,21 @@ impl Given {
                 ("encoding", _) => Encoding::for_label(value.as_bytes())
                     .map(|found| given.encoding = Some(found).filter(|e| *e != encoding_rs::UTF_8))
                     .ok_or("an encoding such as 'windows-1252'"),
-                ("types", _) => Ok(given.types = crate::statement::column_types(value)?),
-                ("null", _) => Ok(given.null = Some(value.clone())),
-                ("decimal", "." | ",") => {
-                    Ok(given.ruled_out.push(if value == "." { Reading::Comma } else { Reading::Point }))
+                ("decimal", _) => {
+                    rival(value, [(".", Reading::Comma), (",", Reading::Point)], &mut given).ok_or("'.' or ','")
                 }
-                ("decimal", _) => Err("'.' or ','"),
-                ("date_order", "dmy" | "mdy") => {
-                    Ok(given.ruled_out.push(if value == "dmy" { Reading::MonthFirst } else { Reading::DayFirst }))
+                ("date_order", _) => {
+                    rival(value, [("dmy", Reading::MonthFirst), ("mdy", Reading::DayFirst)], &mut given)
+                        .ok_or("'dmy' or 'mdy'")
                 }
-                ("date_order", _) => Err("'dmy' or 'mdy'"),
+                ("types", _) => {
+                    given.types = crate::statement::column_types(value)?;
+                    continue;
+                }
+                ("null", _) => {
+                    given.null = Some(value.clone());
+                    continue;
+                }
                 _ => return Err(Error::unknown("read_csv option", option, OPTIONS)),
             };
             outcome.map_err(|wanted| bad_value(option, value, wanted))?;
@@ -106,6 +114,12 @@ impl CsvFile {
                     return Err(
                         records.fault(format!("it has {} cells where the first row has {width}; {fix}", cells.len()))
                     );
+                }
+                if self.layout.spaced {
+                    let unspaced = |text: &str| {
+                        Some(text.strip_prefix(' ').unwrap_or(text).to_owned()).filter(|text| !text.is_empty())
+                    };
+                    cells[1..].iter_mut().for_each(|cell| *cell = cell.as_deref().and_then(unspaced).map(Into::into));
                 }
                 if let Some(null) = &self.given.null {
                     cells.iter_mut().filter(|cell| cell.as_deref() == Some(null)).for_each(|cell| *cell = None);

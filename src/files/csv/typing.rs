@@ -10,6 +10,7 @@ use farjoin_connector::values::{TIMESTAMP, UTC, decimal_type, parse_timestamp, t
 
 const MAX_WHOLE_DIGITS: usize = 18;
 const MAX_PLACES: usize = 38;
+const NAMED_MONTHS: [&str; 4] = ["%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%d%B%Y"];
 
 /// One way to read a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,8 +35,8 @@ impl Reading {
     /// The value in the plain notation of its type.
     pub fn plain(self, text: &str) -> Option<Cow<'_, str>> {
         match self {
-            Self::Point => number(text, b'.', b','),
-            Self::Comma => number(text, b',', b'.'),
+            Self::Point => amount(text, b'.', b','),
+            Self::Comma => amount(text, b',', b'.'),
             Self::Float => {
                 let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, ""));
                 // Without a point or a sign, `12E45` is more likely a code.
@@ -49,6 +50,10 @@ impl Reading {
                 .find(|(word, _)| text.eq_ignore_ascii_case(word))
                 .map(|(_, plain)| plain.into()),
             Self::YearFirst if parse_timestamp(text).is_some() => Some(text.into()),
+            Self::YearFirst if text.contains(|c: char| c.is_ascii_alphabetic()) => {
+                let date = NAMED_MONTHS.iter().find_map(|format| chrono::NaiveDate::parse_from_str(text, format).ok());
+                date.map(|date| date.to_string().into()).filter(|plain: &Cow<str>| !plain.starts_with("00"))
+            }
             Self::YearFirst | Self::DayFirst | Self::MonthFirst => {
                 let (date, time) = text.split_at(text.find(' ').unwrap_or(text.len()));
                 let mut parts = date.splitn(3, date.chars().find(|c| "./-".contains(*c))?);
@@ -65,6 +70,24 @@ impl Reading {
             }
         }
     }
+}
+
+/// A number, also as ledgers write it: `(1.50)`, `1.50-`, `−1 234,50`. Only one with a decimal mark
+/// may be so written, since `(030)` and `555 123` are more likely parts of an address.
+fn amount(text: &str, point: u8, separator: u8) -> Option<Cow<'_, str>> {
+    number(text, point, separator).or_else(|| {
+        let plain = |c| match c {
+            '−' => '-',
+            ' ' | '\u{a0}' | '\u{202f}' | '\'' | '’' if text.contains(char::from(point)) => separator.into(),
+            c => c,
+        };
+        let text: String = text.chars().map(plain).collect();
+        let negative = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).or(text.strip_suffix('-'));
+        let text = negative
+            .filter(|digits| digits.contains(char::from(point)))
+            .map_or(text.clone(), |digits| format!("-{digits}"));
+        number(&text, point, separator).map(|plain| plain.into_owned().into())
+    })
 }
 
 fn number(text: &str, point: u8, separator: u8) -> Option<Cow<'_, str>> {

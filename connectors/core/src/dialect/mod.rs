@@ -112,7 +112,7 @@ pub struct Functions {
     pub divide: Option<Form>,
     pub remainder: Option<Form>,
     /// Bytewise LIKE on text `{0}` in its exact form, and the translation of a LIKE pattern into `{1}`.
-    pub like: Option<(Form, fn(&str) -> Option<String>)>,
+    pub like: Option<(Form, Pattern)>,
     /// Makes computed text compare by its bytes.
     pub bytewise: Option<Form>,
     /// The `{2}` characters from position `{1}`, both positive.
@@ -124,6 +124,9 @@ pub struct Functions {
     pub count: Form,
     pub sum: Sum,
 }
+
+/// Translates a LIKE pattern whose escape is a backslash, if it can.
+pub type Pattern = fn(&str) -> Option<String>;
 
 /// `lower` and `upper`, which agree with ours on ASCII text.
 #[derive(Clone, Copy)]
@@ -215,7 +218,7 @@ fn entry(row: &Row) -> TableEntry {
 
 /// A LIKE pattern as it is, unless it ends in a lone escape, on which sources disagree.
 fn same_pattern(pattern: &str) -> Option<String> {
-    ((pattern.len() - pattern.trim_end_matches('\\').len()) % 2 == 0).then(|| pattern.to_owned())
+    (pattern.len() - pattern.trim_end_matches('\\').len()).is_multiple_of(2).then(|| pattern.to_owned())
 }
 
 /// The numbers in a declared type such as `decimal(12, 2)`.

@@ -134,7 +134,8 @@ impl MysqlCatalog {
                 let double = Form("({0} + 0e0)");
                 Column::new(data_type, Compares::new(Some(double), None)).read_as(double)
             }
-            "date" => through(DataType::Date32, VALID),
+            // Its reader knows a zero month or day, which is far cheaper than asking the server.
+            "date" => through(DataType::Date32, VALID).read_as(Form::SAME),
             "datetime" => through(TIMESTAMP, VALID),
             "timestamp" => through(timestamp_in(UTC), VALID),
             "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => {
