@@ -21,6 +21,7 @@ use std::sync::Arc;
 use datafusion::execution::{SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
 pub(crate) use types::{SqlTypes, type_name};
@@ -44,7 +45,10 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
     aggregates.extend([total::Total::SUM, total::Total::AVERAGE].map(total::Total::function));
     let mut scalars = SessionStateDefaults::default_scalar_functions();
     scalars.extend([temporal::date_trunc(), cast::written()]);
+    // That rule can move a projection below a filter that has one of its own, and so pick other columns.
+    let physical = PhysicalOptimizer::new().rules.into_iter().filter(|rule| rule.name() != "ProjectionPushdown");
     builder
+        .with_physical_optimizer_rules(physical.collect())
         .with_expr_planners(planners)
         .with_aggregate_functions(aggregates)
         .with_scalar_functions(scalars)

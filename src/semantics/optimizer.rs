@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{NullEquality, Result};
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
@@ -71,6 +72,18 @@ fn turn_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Filter(filter))
 }
 
+/// Whether a condition that reads no column stands on an aggregate that returns a row even of no
+/// rows. The optimizer would move it below, where it can no longer remove that row.
+fn filters_total(mut plan: &LogicalPlan) -> bool {
+    let mut any_constant = false;
+    while let LogicalPlan::Filter(filter) = plan {
+        any_constant |= split_conjunction(&filter.predicate).iter().any(|condition| !condition.any_column_refs());
+        plan = &filter.input;
+    }
+    any_constant
+        && matches!(plan, LogicalPlan::Aggregate(total) if matches!(total.group_expr[..], [] | [Expr::GroupingSet(_)]))
+}
+
 impl OptimizerRule for PushDownTurnedFilter {
     fn name(&self) -> &str {
         "push_down_filter"
@@ -81,6 +94,9 @@ impl OptimizerRule for PushDownTurnedFilter {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        if filters_total(&plan) {
+            return Ok(Transformed::no(plan));
+        }
         PushDownFilter::new().rewrite(turn_constants(plan)?, config)
     }
 }

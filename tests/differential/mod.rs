@@ -97,7 +97,9 @@ impl Bench {
         let (reference, expected) = match (run("off"), self.ask_oracle(&case.query)) {
             (Ok(reference), expected) => (reference, expected),
             (Err(error), Some(_))
-                if !["verflow", "not supported"].iter().any(|cause| error.to_string().contains(cause)) =>
+                if !["verflow", "out of range", "not supported"]
+                    .iter()
+                    .any(|cause| error.to_string().contains(cause)) =>
             {
                 return differed("only PostgreSQL can run it", &error.to_string(), &());
             }

@@ -15,3 +15,7 @@ SELECT a.k FROM t0 a WHERE a.s IS NOT NULL AND (a.k IN (SELECT DISTINCT b.k AS c
 SELECT g.k FROM (SELECT b.k FROM t0 a JOIN t0 b ON a.d = b.d WHERE a.s = (SELECT min(s) FROM t0 c) GROUP BY b.k) g RIGHT JOIN t0 e ON g.k = e.k AND 1 = e.k;
 -- A count from the source was taken for nullable.
 SELECT count(*) FROM t0 a GROUP BY s UNION SELECT count(*) FROM t0 b JOIN t1 c ON b.d = c.d;
+-- A false condition was moved below an aggregate without groups, and left its row.
+SELECT a.k, g.n FROM t0 a LEFT JOIN (SELECT count(*) AS n FROM t1 b) g ON 1 = 2;
+-- A projection was moved below a filter that had one of its own.
+SELECT b.b, b.c, a.m * b.m FROM t0 a FULL JOIN t0 b ON a.d = b.d AND a.s IS NULL WHERE coalesce(a.c, 'a') || 'a' = 'aa';

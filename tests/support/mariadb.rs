@@ -13,12 +13,21 @@ impl MariaDb {
     pub fn start(settings: &[&str]) -> Self {
         let (folder, port) = (server_folder(), free_port());
         let data = format!("--datadir={}/data", folder.display());
-        let install = ["--no-defaults", &data, "--auth-root-authentication-method=normal", "--skip-test-db"];
+        let scratch = format!("--tmpdir={}", folder.display());
+        let install = ["--no-defaults", &data, &scratch, "--auth-root-authentication-method=normal", "--skip-test-db"];
         output(unprivileged("mariadb-install-db").args(install), "").expect("mariadb-install-db works");
         let (server, listen) =
             (find_program("mariadbd").expect("mariadbd is installed").display().to_string(), format!("--port={port}"));
-        let fixed =
-            [&server, "--no-defaults", &data, &listen, "--bind-address=127.0.0.1", "--socket=socket", "--pid-file=pid"];
+        let fixed = [
+            &server,
+            "--no-defaults",
+            &data,
+            &scratch,
+            &listen,
+            "--bind-address=127.0.0.1",
+            "--socket=socket",
+            "--pid-file=pid",
+        ];
         let command =
             [&fixed[..], &["--character-set-server=utf8mb4", "--innodb-flush-log-at-trx-commit=0"], settings].concat();
         let server = Self { port, _keeper: Keeper::server(&folder, "KILL", &command) };
