@@ -27,6 +27,8 @@ const MAX_ARRAY_KEYS: usize = 1_000_000;
 const PAGES_PER_RANGE: u64 = 1024;
 /// Ranges pay once this share of a table comes back. Below it the server's own parallel scan is faster.
 const SPLIT_SHARE: f64 = 0.04;
+/// Testing a range that keeps more of the rows than this costs more than it saves.
+const MAX_RANGE_SHARE: f64 = 0.9;
 /// A driver that keeps a whole result in memory reads more rows than this in pages.
 const PAGED_ROWS: f64 = 100_000.0;
 
@@ -247,8 +249,10 @@ impl Chooser<'_> {
         }
         let keys = filter.values.len();
         let range = filter.target.range(&filter.values)?.filter(|_| !filter.with_null);
-        let range_share =
-            range.as_ref().and_then(|range| range.span).map_or(1.0, |span| self.scan.share_of(&filter.target, span));
+        // Without statistics, a range that the keys do not fill may well be that of the whole column.
+        let is_telling = |span: &f64| self.scan.distinct(&filter.target.term).is_some() || *span <= 2.0 * keys as f64;
+        let span = range.as_ref().and_then(|range| range.span).filter(is_telling);
+        let range_share = span.map_or(1.0, |span| self.scan.share_of(&filter.target, span));
         let statements = |size: usize| keys.div_ceil(filter.per_statement(self.scan, size));
         let reduced = |statements, staged| cost::Reduced {
             keys: keys as f64,
@@ -278,7 +282,9 @@ impl Chooser<'_> {
             if filter.target.is_indexed() { "an index" } else { "no index" },
             filter.share * 100.0
         );
-        if let (PastCap::Unreduced, Some(range)) = (ways[0].0, range) {
+        if let (PastCap::Unreduced, Some(range)) =
+            (ways[0].0, range.filter(|_| span.is_none() || range_share < MAX_RANGE_SHARE))
+        {
             self.select.filters.extend(range.conditions);
             self.share = self.share.min(range_share);
             why.push_str("; their range was sent");

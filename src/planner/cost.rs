@@ -17,6 +17,8 @@ pub(super) const INDEX_ROW: f64 = 600.0;
 /// Writing, sending and planning one key; and testing one row against many.
 const KEY: f64 = 700.0;
 const KEY_IN_TABLE: f64 = 1500.0;
+/// One long array is planned by one process, and then hashed again by each that scans.
+const KEY_IN_ARRAY: f64 = 4000.0;
 const KEY_TEST: f64 = 25.0;
 const STATEMENT: f64 = 300_000.0;
 /// A hash join at the source, and here.
@@ -108,9 +110,12 @@ impl Reduced {
     }
 
     pub fn cost(&self, scan: &RemoteScan, target: &KeyTarget) -> f64 {
-        let in_table = self.staged && matches!(scan.reader.dialect.staging, Staging::Table(_));
-        let sending =
-            self.keys * if in_table { KEY_IN_TABLE } else { KEY } + self.statements as f64 * STATEMENT * distance(scan);
+        let key = match scan.reader.dialect.staging {
+            Staging::Array if self.staged => KEY_IN_ARRAY,
+            Staging::Table(_) if self.staged => KEY_IN_TABLE,
+            _ => KEY,
+        };
+        let sending = self.keys * key + self.statements as f64 * STATEMENT * distance(scan);
         // A set that outgrows the processor's cache is slower to test against.
         let test = KEY_TEST * (1.0 + (self.keys / self.statements as f64 / 50_000.0).min(3.0));
         let pass =

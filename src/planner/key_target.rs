@@ -3,15 +3,14 @@
 //! The constants are given the column's own type, and never the other way round. That keeps the
 //! source's index and its hashing of long lists, and drops what the column cannot hold.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::kernels::cmp;
-use arrow::compute::{SortOptions, filter, nullif, sort_limit};
+use arrow::compute::{filter, nullif};
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::utils::normalize_float_zero;
-use datafusion::logical_expr as local;
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::{self as local, Accumulator};
 use farjoin_connector::query::{Expr, Form, Operator, Set};
 use farjoin_connector::{Compares, Dialect, Domain, Fit, Lookup, Precision};
 
@@ -139,6 +138,9 @@ impl KeyTarget {
     /// The constants that the source must be asked for. Nothing, if one of them cannot be written.
     pub fn sendable(&self, values: &ArrayRef, dialect: &Dialect) -> Result<Option<ArrayRef>, ArrowError> {
         let Some(values) = self.narrow(values)? else { return Ok(None) };
+        if values.data_type().is_integer() && values.null_count() == 0 {
+            return Ok(Some(values));
+        }
         let mut keep = Vec::with_capacity(values.len());
         for row in 0..values.len() {
             match dialect.fit(&values, row, &self.term.compares.domain) {
@@ -175,14 +177,17 @@ impl KeyTarget {
         if conditions.len() == 1 { conditions.swap_remove(0) } else { Expr::Any(conditions) }
     }
 
-    pub fn range(&self, values: &ArrayRef) -> Result<Option<Range>, ArrowError> {
+    pub fn range(&self, values: &ArrayRef) -> datafusion::common::Result<Option<Range>> {
         let own = &self.term.data_type;
         let ordered = self.term.compares.exact == Some(Form::SAME) || self.lookup.ranges;
         if values.is_empty() || !ordered || !(own.is_integer() || own.is_decimal() || own.is_temporal()) {
             return Ok(None);
         }
-        let end = |descending| sort_limit(values, Some(SortOptions { descending, nulls_first: false }), Some(1));
-        let (least, greatest) = (end(false)?, end(true)?);
+        let end = |mut end: Box<dyn Accumulator>| {
+            end.update_batch(std::slice::from_ref(values)).and_then(|()| end.evaluate()?.to_array())
+        };
+        let (least, greatest) =
+            (end(Box::new(MinAccumulator::try_new(own)?))?, end(Box::new(MaxAccumulator::try_new(own)?))?);
         let number = |value: &ArrayRef| {
             let whole = arrow::compute::cast(value, &DataType::Int64)
                 .ok()
@@ -202,7 +207,7 @@ impl KeyTarget {
     pub fn range_ahead(&self, values: &ArrayRef, with_null: bool, scan: &RemoteScan) -> Vec<Expr> {
         let useful =
             values.len() >= MIN_KEYS_FOR_RANGE && !with_null && !self.is_indexed() && self.term.origin.is_some();
-        let range = self.range(&Arc::clone(values)).ok().flatten().filter(|_| useful);
+        let range = self.range(values).ok().flatten().filter(|_| useful);
         // Without statistics, the keys' own density is the only hint of how wide the column's range is.
         let selective = |span: f64| {
             scan.distinct(&self.term).map_or(span <= 16.0 * values.len() as f64, |distinct| span <= distinct / 2.0)
