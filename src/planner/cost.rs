@@ -19,6 +19,7 @@ const KEY: f64 = 700.0;
 const KEY_IN_TABLE: f64 = 1500.0;
 /// One long array is planned by one process, and then hashed again by each that scans.
 const KEY_IN_ARRAY: f64 = 4000.0;
+const LONG_ARRAY: f64 = 200_000.0;
 const KEY_TEST: f64 = 25.0;
 const STATEMENT: f64 = 300_000.0;
 /// A hash join at the source, and here.
@@ -111,7 +112,7 @@ impl Reduced {
 
     pub fn cost(&self, scan: &RemoteScan, target: &KeyTarget) -> f64 {
         let key = match scan.reader.dialect.staging {
-            Staging::Array if self.staged => KEY_IN_ARRAY,
+            Staging::Array if self.staged => KEY + (KEY_IN_ARRAY - KEY) * (self.keys / LONG_ARRAY).min(1.0),
             Staging::Table(_) if self.staged => KEY_IN_TABLE,
             _ => KEY,
         };
