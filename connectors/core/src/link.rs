@@ -27,6 +27,8 @@ struct Loan {
     /// Statements that undo this loan, to be run last first.
     undo: Vec<String>,
     holds_commits: bool,
+    /// Set when a statement fails outside our transaction. A driver may have left one of its own aborted.
+    tainted: bool,
     _lent: watch::Receiver<()>,
 }
 
@@ -34,6 +36,7 @@ impl Loan {
     async fn settle(mut self) {
         self.undo.reverse();
         if self.busy
+            || self.tainted
             || (!self.undo.is_empty() && self.connection.rows(&self.undo).await.is_err())
             || (self.holds_commits && self.connection.hold_commits(false).await.is_err())
         {
@@ -72,7 +75,15 @@ impl Link {
         Self {
             source,
             log,
-            loan: Some(Loan { connection, slot, busy: false, undo: Vec::new(), holds_commits: false, _lent: lent }),
+            loan: Some(Loan {
+                connection,
+                slot,
+                busy: false,
+                undo: Vec::new(),
+                holds_commits: false,
+                tainted: false,
+                _lent: lent,
+            }),
         }
     }
 
@@ -107,6 +118,7 @@ impl Link {
         let loan = self.loan();
         loan.busy = true;
         let result = call(loan.connection.as_mut()).await;
+        loan.tainted |= result.is_err() && loan.undo.is_empty();
         loan.busy = matches!(result, Err(Error::Unreachable { .. }));
         result
     }
