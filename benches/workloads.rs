@@ -180,8 +180,10 @@ impl<'a> Lab<'a> {
         let session = farjoin::Database::in_memory()?.session();
         for table in local {
             let path = self.folder.path().join(format!("{table}.parquet")).display().to_string();
-            session.register_batches(table, tpch::batches(table, scale))?;
-            tokio::runtime::Runtime::new()?.block_on(session.execute(&format!("COPY {table} TO '{path}'")))?;
+            tokio::runtime::Runtime::new()?.block_on(async {
+                session.register_batches(table, tpch::batches(table, scale)).await?;
+                session.execute(&format!("COPY {table} TO '{path}'")).await
+            })?;
             views.push_str(&format!("CREATE VIEW {table} AS SELECT * FROM '{path}';"));
         }
         let case = |(n, query)| Case {

@@ -33,6 +33,9 @@ pub enum Error {
         #[source]
         cause: Arc<dyn std::error::Error + Send + Sync>,
     },
+    /// Another writer changed the same thing first. Nothing of this statement or its transaction was kept.
+    #[error("conflict: {0}; nothing was changed, so run it again")]
+    Conflict(String),
     #[error("the statement timed out after {0:?} (statement_timeout)")]
     Timeout(Duration),
     /// Planning or computing failed here, as on an overflow.

@@ -21,7 +21,7 @@
 //! session.execute(&format!("ATTACH 'sqlite:{}' AS shop", path.display())).await?;
 //!
 //! let customers = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![2, 3])) as _)])?;
-//! session.register_batches("customers", vec![customers])?;
+//! session.register_batches("customers", vec![customers]).await?;
 //!
 //! let sql = "SELECT sum(amount) FROM customers c JOIN shop.orders o ON o.customer = c.id WHERE amount >= $1";
 //! let batches = session.query(sql).bind(10).collect().await?;
@@ -36,11 +36,14 @@ mod error;
 mod exec;
 mod files;
 mod planner;
+mod progress;
 mod query;
+mod refresh;
 mod semantics;
 mod session;
 mod settings;
 mod statement;
+mod store;
 
 pub use {arrow, farjoin_connector as connector};
 
@@ -48,12 +51,13 @@ pub use catalog::source::connector_for;
 pub use database::Database;
 pub use datafusion::scalar::ScalarValue;
 pub use error::{Error, Result};
-pub use farjoin_connector::{Purpose, RemoteStatement};
-pub use files::write::{TextFormat, TextWriter};
+pub use farjoin_connector::{Purpose, RemoteStatement, ValueText};
+pub use files::text::{TextFormat, TextWriter};
+pub use progress::Progress;
 pub use query::{Query, Rows};
-pub use semantics::text::ValueText;
-pub use session::Session;
-pub use statement::script::Script;
+pub use semantics::type_name;
+pub use session::{Session, TransactionState};
+pub use statement::script::{Lexeme, Script};
 
 /// The key of field metadata that marks a column whose rows are lines to show as they are, as those of `EXPLAIN`.
 pub const PREFORMATTED: &str = "farjoin.preformatted";

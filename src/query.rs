@@ -11,7 +11,6 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use crate::catalog::local::LocalTable;
 use crate::statement::bind::Parameters;
 use crate::{Error, Result, Session};
 
@@ -72,7 +71,7 @@ impl Query<'_> {
         let rows = tokio::time::timeout_at(deadline, self.session.run(&self.sql, &self.parameters))
             .await
             .map_err(timed_out)??;
-        let schema = rows.schema();
+        let (schema, command, changed) = (rows.schema(), rows.command, rows.changed);
         let batches = stream::try_unfold(rows, move |mut rows| async move {
             let next = if Instant::now() < deadline {
                 tokio::time::timeout_at(deadline, rows.try_next()).await.ok()
@@ -81,7 +80,7 @@ impl Query<'_> {
             };
             Ok(next.ok_or(Error::Timeout(limit))??.map(|batch| (batch, rows)))
         });
-        Ok(Rows::new(schema, batches))
+        Ok(Rows { command, changed, ..Rows::new(schema, batches) })
     }
 
     pub async fn collect(self) -> Result<Vec<RecordBatch>> {
@@ -93,19 +92,35 @@ impl Query<'_> {
 pub struct Rows {
     schema: SchemaRef,
     batches: BoxStream<'static, Result<RecordBatch>>,
+    pub(crate) command: &'static str,
+    changed: Option<usize>,
 }
 
 impl Rows {
     pub(crate) fn new(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
-        Self { schema, batches: batches.fuse().boxed() }
+        Self { schema, batches: batches.fuse().boxed(), command: "", changed: None }
     }
 
     pub(crate) fn none() -> Self {
         Self::new(Arc::new(Schema::empty()), stream::empty())
     }
 
-    pub(crate) fn of(table: LocalTable) -> Self {
-        Self::new(table.schema, stream::iter(table.batches).map(Ok))
+    pub(crate) fn changed(rows: usize) -> Self {
+        Self { changed: Some(rows), ..Self::none() }
+    }
+
+    pub(crate) fn of(batch: RecordBatch) -> Self {
+        Self::new(batch.schema(), stream::iter([Ok(batch)]))
+    }
+
+    /// The kind of statement, such as `SELECT` or `CREATE TABLE`.
+    pub fn command(&self) -> &'static str {
+        self.command
+    }
+
+    /// How many rows the statement wrote or deleted, if it is one that does.
+    pub fn rows_changed(&self) -> Option<usize> {
+        self.changed
     }
 
     /// The result's columns. A statement with no result has none.

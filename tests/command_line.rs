@@ -120,3 +120,33 @@ fn the_example_script_runs() {
         outcome.stderr
     );
 }
+
+#[test]
+fn a_list_comes_through_stdin_and_a_closed_pipe_is_no_error() {
+    let sql = "SELECT sum(a.id * b.id) FROM '/dev/stdin' a JOIN read_csv('-') b USING (id); SELECT count(*) FROM '-'";
+    assert_eq!(Outcome::of(farjoin().args(["--format=csv", "--no-header", "-c", sql]), "id\n2\n3\n").stdout, "13\n2\n");
+    let ragged = Outcome::of(farjoin().args(["-c", "FROM '-'"]), "a,b\n1,2\n3,4\n5,6,7\n").stderr;
+    assert!(ragged.contains("-: line 4"), "{ragged}");
+    for format in ["--format=csv", "--format=table"] {
+        let mut child = farjoin().args([format, "-c", "FROM generate_series(1, 1000000000)"]).spawn().unwrap();
+        drop(child.stdout.take());
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    }
+}
+
+#[test]
+fn an_error_shows_its_line_unless_a_password_is_there() {
+    let stderr = Outcome::of(&mut farjoin(), "SELECT 1;\n\nSELECT 1\nFROM nowhere;").stderr;
+    assert!(stderr.contains("stdin:4:6") && stderr.contains("4 | FROM nowhere\n  |      ^^^^^^^"), "{stderr}");
+    for sql in [
+        "ATACH 'postgresql://u:s3cret@h/d' AS x",
+        "ATACH 'odbc:DSN=a;Token=s3cret' AS x",
+        "CRATE USER u PASSWORD 's3cret'",
+    ] {
+        let stderr = Outcome::of(&mut farjoin(), sql).stderr;
+        assert!(stderr.contains("syntax error") && !stderr.contains("s3cret"), "{stderr}");
+    }
+    assert_eq!(Outcome::of(&mut farjoin(), "BEGIN; CREATE TABLE t (k int)").status, 1);
+    assert!(Outcome::of(farjoin().args(["completions", "fish"]), "").stdout.contains("-l format"));
+}

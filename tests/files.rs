@@ -70,7 +70,7 @@ fn an_unclear_file_names_the_line_and_the_option() {
 fn exports_read_back_the_same() {
     let folder = Folder::with("unused", "");
     folder.run("CREATE TABLE t AS SELECT n, CASE n % 4 WHEN 0 THEN '' WHEN 1 THEN 'a \"b\",\n5\" c' WHEN 2 THEN '007' END AS s FROM generate_series(1, 120000) g(n)");
-    for name in ["o.csv", "o.tsv.gz", "o.parquet", "o.json", "o.jsonl"] {
+    for name in ["o.csv", "o.tsv.gz", "o.parquet", "o.json", "o.jsonl", "o.arrow"] {
         let same = format!(
             "COPY t TO '@/{name}'; SELECT count(*) FROM '@/{name}' o JOIN t ON o.n = t.n AND o.s IS NOT DISTINCT FROM t.s"
         );
@@ -132,4 +132,54 @@ fn json_types_fit_the_whole_file() {
     assert_eq!(folder.run("SELECT * FROM '@/a.json'"), "1.0|12345678901234567890123|], \"|NULL; 2.5|NULL|NULL|true");
     let folder = Folder::with("a.jsonl", "{\"id\": 1}\n{\"id\": }\n");
     folder.1.fails(&folder.sql("SELECT * FROM '@/a.jsonl'"), &["a.jsonl", "line 2"]);
+}
+
+#[test]
+fn a_workbook_keeps_every_value() {
+    let folder = Folder::with("unused", "");
+    let rows = "SELECT * FROM (VALUES
+        (1, 1234.50, '=1+1', '007', 12345678901234567, true, DATE '2024-02-29', TIMESTAMP '2024-01-01 23:59:59.123456', TIME '12:30:00', 1e-1 + 2e-1),
+        (NULL, -0.25, ' a\n_x000D_' || chr(1), '12', 1, NULL, DATE '1900-03-01', TIMESTAMP '2024-01-01 00:00:00', NULL, 1e300)
+        ) v(id, amount, note, code, long, flag, day, moment, clock, x)";
+    assert_eq!(
+        folder.run(&format!(
+            "COPY ({rows}) TO '@/o.xlsx' (SHEET 'Orders'); FROM read_xlsx('@/o.xlsx', sheet => 'orders')"
+        )),
+        folder.run(rows)
+    );
+    let types = "id|bigint; amount|decimal(21, 2); note|text; code|text; long|text; flag|boolean; day|date";
+    assert!(folder.run("DESCRIBE '@/o.xlsx'").starts_with(types));
+    folder.1.fails(&folder.sql("FROM read_xlsx('@/o.xlsx', sheet => 'x')"), &["o.xlsx", "'Orders'"]);
+    folder.1.fails(&folder.sql("COPY (SELECT repeat('a', 40000) AS s) TO '@/o.xlsx'"), &["row 2", "\"s\""]);
+    folder
+        .1
+        .fails(&folder.sql("COPY (SELECT NULL FROM generate_series(1, 1048576)) TO '@/o.xlsx'"), &["1,048,576 rows"]);
+    assert_eq!(
+        (folder.run("SELECT count(*) FROM '@/o.xlsx'").as_str(), folder.0.path().read_dir().unwrap().count()),
+        ("2", 2)
+    );
+}
+
+#[test]
+fn a_sheet_is_read_as_people_lay_it_out() -> Result<(), rust_xlsxwriter::XlsxError> {
+    let (folder, mut book) = (Folder::with("bad.xlsx", "no zip"), rust_xlsxwriter::Workbook::new());
+    book.add_worksheet().set_hidden(true).write(0, 0, "unseen")?;
+    let sheet = book.add_worksheet().set_active(true);
+    sheet.write(1, 1, "Customers, March")?.write_row(3, 1, ["ID", "Name", "Name"])?;
+    sheet.write(4, 1, 1)?.write(4, 2, "a")?.write(6, 1, "n/a")?.write(6, 3, 2.5)?.write(1_000_000, 16_000, "far")?;
+    book.save(folder.0.path().join("a.xlsx"))?;
+    let rows = folder.run("SELECT id + 1, name, name_2, column4 FROM read_xlsx('@/a.xlsx', null => 'n/a')");
+    assert_eq!(rows, "2|a|NULL|NULL; NULL|NULL|2.5|NULL; NULL|NULL|NULL|far");
+    folder.1.fails(&folder.sql("FROM '@/bad.xlsx'"), &["bad.xlsx", "no workbook"]);
+    Ok(())
+}
+
+/// The file was written with ReadStat, from these very values.
+#[test]
+fn a_sas_data_set_has_its_dates_as_dates() {
+    let whole = include_bytes!("formats/visits.sas7bdat");
+    let rows = Folder::with("a.sas7bdat", whole).run("FROM '@/a.sas7bdat'");
+    assert_eq!(rows, "1.0|Zoë|2024-02-29|2024-02-29 12:30:00.5|25:00:00; 2.5||NULL|1959-12-31 23:59:59|NULL");
+    let folder = Folder::with("a.sas7bdat", &whole[..whole.len() - 100]);
+    folder.1.fails(&folder.sql("FROM '@/a.sas7bdat'"), &["a.sas7bdat"]);
 }

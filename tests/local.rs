@@ -156,7 +156,7 @@ fn sql_past_the_limits_is_refused() {
     client.fails(&format!("WITH t0 AS (SELECT 1){doubling} SELECT * FROM t59"), &["limit", "tables"]);
     client.fails(
         "CREATE VIEW v AS SELECT 1; CREATE OR REPLACE VIEW v AS SELECT * FROM v; SELECT * FROM v",
-        &["refers to itself"],
+        &["would read itself"],
     );
 }
 
@@ -185,4 +185,12 @@ fn no_text_panics() {
         answered += usize::from(client.cells(&text).is_ok());
     }
     assert!((100..3900).contains(&answered), "{answered}");
+}
+
+#[test]
+fn a_query_may_start_with_from_and_concatenation_binds_loosely() {
+    let client = Client::new("CREATE TABLE t AS SELECT 1 AS k, ' a' AS s");
+    client.check("FROM t WHERE k IS DISTINCT FROM 2 UNION ALL FROM (FROM t) EXCEPT FROM t WHERE k = 2", "1| a");
+    client.check("WITH u AS (FROM t) FROM u SELECT trim(BOTH ' ' FROM s), substring(s FROM 2), extract(year FROM DATE '2024-01-01')", "a|a|2024");
+    client.check("SELECT '1' || 2 * 3, 'no. ' || k + 1 || '!', 5 - 1 || '' || 2 - 1 FROM t", "16|no. 2!|41");
 }

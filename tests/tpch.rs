@@ -24,7 +24,9 @@ fn all_local_all_remote_and_split_either_way() {
             if remote.contains(&table) {
                 client.run(&format!("CREATE VIEW {table} AS SELECT * FROM src.{table}"));
             } else {
-                client.session.register_batches(table, tpch::batches(table, SCALE)).unwrap();
+                crate::lab::RUNTIME
+                    .block_on(client.session.register_batches(table, tpch::batches(table, SCALE)))
+                    .unwrap();
             }
         }
         for ((number, query), answer) in (1..).zip(tpch::queries()).zip(&answers) {

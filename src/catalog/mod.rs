@@ -1,8 +1,11 @@
 //! What names mean: local tables and views in schemas, attached sources, and the system tables.
 
-pub(crate) mod local;
+mod merge;
+pub(crate) mod object;
+pub(crate) mod password;
 pub(crate) mod remote;
 pub(crate) mod source;
+mod stored;
 pub(crate) mod system;
 
 use std::collections::BTreeMap;
@@ -10,227 +13,255 @@ use std::sync::Arc;
 
 use farjoin_connector::{Name, TableName};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::error::suggestion;
-use crate::statement::{Existing, QueryText};
+use crate::statement::Existing;
+use crate::store::{Id, new_id};
 use crate::{Error, Result};
-use local::LocalTable;
+pub(crate) use object::{Kind, Object, Role, View};
 use source::Source;
 
-const DEFAULT_SCHEMA: &str = "main";
+pub(crate) const DEFAULT_SCHEMA: &str = "main";
 const SYSTEM_SCHEMA: &str = "system";
+const TEMP_SCHEMA: &str = "temp";
+const BUILT_IN: [&str; 3] = [DEFAULT_SCHEMA, SYSTEM_SCHEMA, TEMP_SCHEMA];
 
-#[derive(Debug)]
-pub(crate) struct View {
-    pub text: QueryText,
-    /// The names given to its first columns.
-    pub columns: Vec<String>,
+/// A folded name. Schemas and sources themselves have no schema.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub schema: String,
+    pub name: String,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) enum Object {
-    Table(Arc<LocalTable>),
-    View(Arc<View>),
+impl Key {
+    pub fn new(schema: &str, name: &str) -> Self {
+        Self { schema: Name::fold(schema), name: Name::fold(name) }
+    }
+
+    pub fn top(name: &str) -> Self {
+        Self::new("", name)
+    }
+
+    pub fn system(name: &str) -> Self {
+        Self::new(SYSTEM_SCHEMA, name)
+    }
+
+    pub fn is_temp(&self) -> bool {
+        self.schema == TEMP_SCHEMA
+    }
 }
 
-impl Object {
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Table(_) => "table",
-            Self::View(_) => "view",
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.schema.as_str() {
+            "" | DEFAULT_SCHEMA | TEMP_SCHEMA => f.write_str(&self.name),
+            schema => write!(f, "{schema}.{}", self.name),
         }
     }
 }
 
-pub(crate) enum Found {
-    Table(Arc<LocalTable>),
-    View(Arc<View>),
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    pub spelling: String,
+    /// Every change gives it a new one.
+    pub stamp: Id,
+    pub object: Object,
+}
+
+/// Where a table's name points, whether or not anything is there.
+pub(crate) enum Place {
+    Local(Key),
     System(String),
     Remote(Arc<Source>, TableName),
 }
 
-/// Objects by their folded names, each with its spelling.
-type Schema = BTreeMap<String, (String, Object)>;
-
-/// One version of a database's catalog. A statement reads the version that it began with.
-#[derive(Debug, Clone)]
-pub(crate) struct Catalog {
-    schemas: BTreeMap<String, Schema>,
-    sources: BTreeMap<String, Arc<Source>>,
-}
-
-impl Default for Catalog {
-    fn default() -> Self {
-        Self { schemas: [(DEFAULT_SCHEMA.to_owned(), Schema::new())].into(), sources: BTreeMap::new() }
-    }
-}
+/// One version of a database's catalog, with a session's TEMP tables. Clones share their entries.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Catalog(Arc<BTreeMap<Key, Entry>>);
 
 impl Catalog {
-    pub fn find(&self, path: &[Name]) -> Result<Found> {
-        let first = path.first().map(|name| Name::fold(&name.text)).unwrap_or_default();
-        match (path, self.sources.get(&first).cloned()) {
-            ([_, table], Some(source)) => {
-                return Ok(Found::Remote(source, TableName { schema: None, table: table.clone() }));
-            }
-            ([_, schema, table], Some(source)) => {
-                return Ok(Found::Remote(source, TableName { schema: Some(schema.clone()), table: table.clone() }));
-            }
-            ([_, table], None) if first == SYSTEM_SCHEMA => return Ok(Found::System(Name::fold(&table.text))),
-            _ => {}
-        }
-        match self.get(path)? {
-            Some(Object::Table(table)) => Ok(Found::Table(table)),
-            Some(Object::View(view)) => Ok(Found::View(view)),
-            None => Err(self.missing("table", path)),
-        }
+    pub fn entry(&self, key: &Key) -> Option<&Entry> {
+        self.0.get(key)
     }
 
-    /// The folded schema and name of a local object.
-    fn locate(&self, path: &[Name]) -> Result<(String, String)> {
-        let folded = path.iter().map(|name| Name::fold(&name.text)).collect_vec();
-        match &folded[..] {
-            [name] => Ok((DEFAULT_SCHEMA.to_owned(), name.clone())),
-            [schema, name] if self.schemas.contains_key(schema) => Ok((schema.clone(), name.clone())),
-            [first, _] | [first, _, _] if self.sources.contains_key(first) => {
-                Err(Error::invalid(format!("source \"{first}\" is read-only: farjoin has no READ_WRITE sources")))
-            }
-            [first, _] if first == SYSTEM_SCHEMA => Err(Error::invalid("the system tables are read-only")),
-            [first, ..] if folded.len() <= 3 && !self.schemas.contains_key(first) => {
-                let known = self.sources.keys().chain(self.schemas.keys()).map(String::as_str);
-                Err(Error::unknown("source or schema", &path[0].text, known.chain([SYSTEM_SCHEMA])))
-            }
-            _ => Err(Error::invalid(format!("the name {} has too many parts", path.iter().join(".")))),
-        }
+    pub fn get(&self, key: &Key) -> Option<&Object> {
+        self.0.get(key).map(|entry| &entry.object)
     }
 
-    pub fn get(&self, path: &[Name]) -> Result<Option<Object>> {
-        let (schema, name) = self.locate(path)?;
-        Ok(self.schemas[&schema].get(&name).map(|(_, object)| object.clone()))
+    pub fn entries(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.0.iter()
     }
 
-    pub fn missing(&self, kind: &str, path: &[Name]) -> Error {
-        let known = self.objects().map(|(schema, name, _)| {
-            if path.len() == 1 && schema == DEFAULT_SCHEMA { name.to_owned() } else { format!("{schema}.{name}") }
-        });
-        let name = path.iter().join(".");
-        let mut hint = suggestion(&name, known);
-        if let ([_], true, Some(source)) = (path, hint.is_empty(), self.sources.keys().next()) {
-            hint = format!("; a source's table is written {source}.{name}");
-        }
-        Error::invalid(format!("there is no {kind} \"{name}\"{hint}"))
+    /// The tables and views that users made.
+    pub fn relations(&self) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.entries().filter(|(key, _)| !key.schema.is_empty() && key.schema != SYSTEM_SCHEMA)
     }
 
-    /// Every local object, with its schema and name.
-    pub fn objects(&self) -> impl Iterator<Item = (&str, &str, &Object)> {
-        self.schemas.iter().flat_map(|(schema, objects)| {
-            objects.values().map(move |(name, object)| (schema.as_str(), name.as_str(), object))
-        })
+    pub fn in_schema(&self, schema: &str) -> impl Iterator<Item = (&Key, &Entry)> {
+        self.0.range(Key::new(schema, "")..).take_while(move |(key, _)| key.schema == schema)
     }
 
-    /// Whether a statement that creates this object has anything to do.
-    pub fn admits(&self, path: &[Name], kind: &str, existing: Existing) -> Result<bool> {
-        match (self.get(path)?, existing) {
-            (None, _) => Ok(true),
-            (Some(_), Existing::Keep) => Ok(false),
-            (Some(old), Existing::Replace) if old.kind() == kind => Ok(true),
-            (Some(old), _) => {
-                Err(Error::invalid(format!("{} \"{}\" already exists", old.kind(), path.iter().join("."))))
-            }
-        }
+    pub fn schemas(&self) -> impl Iterator<Item = &str> {
+        let made =
+            self.in_schema("").filter(|(_, entry)| entry.object.holds_tables()).map(|(key, _)| key.name.as_str());
+        BUILT_IN.into_iter().chain(made)
     }
 
-    pub fn put(&mut self, path: &[Name], object: Object, existing: Existing) -> Result<()> {
-        if let (true, Some(spelling)) = (self.admits(path, object.kind(), existing)?, path.last()) {
-            let (schema, name) = self.locate(path)?;
-            self.schemas.entry(schema).or_default().insert(name, (spelling.text.clone(), object));
-        }
-        Ok(())
-    }
-
-    pub fn table_mut(&mut self, path: &[Name]) -> Result<&mut Arc<LocalTable>> {
-        let ((schema, name), missing) = (self.locate(path)?, self.missing("table", path));
-        match self.schemas.entry(schema).or_default().get_mut(&name) {
-            Some((_, Object::Table(table))) => Ok(table),
-            _ => Err(missing),
-        }
-    }
-
-    pub fn remove(&mut self, path: &[Name], kind: &str, if_exists: bool) -> Result<()> {
-        let (schema, name) = self.locate(path)?;
-        match self.get(path)? {
-            Some(object) if object.kind() == kind => _ = self.schemas.entry(schema).or_default().remove(&name),
-            Some(object) => return Err(Error::invalid(format!("\"{name}\" is a {}, not a {kind}", object.kind()))),
-            None if if_exists => {}
-            None => return Err(self.missing(kind, path)),
-        }
-        Ok(())
-    }
-
-    pub fn has_schema(&self, name: &Name) -> bool {
-        self.schemas.contains_key(&Name::fold(&name.text))
-    }
-
-    fn check_free(&self, name: &str) -> Result<()> {
-        match name {
-            _ if self.sources.contains_key(name) => Err(Error::invalid(format!("source \"{name}\" already exists"))),
-            _ if self.schemas.contains_key(name) || name == SYSTEM_SCHEMA => {
-                Err(Error::invalid(format!("schema \"{name}\" already exists")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn create_schema(&mut self, name: &Name, if_not_exists: bool) -> Result<()> {
-        if !(if_not_exists && self.has_schema(name)) {
-            self.check_free(&Name::fold(&name.text))?;
-            self.schemas.insert(Name::fold(&name.text), Schema::new());
-        }
-        Ok(())
-    }
-
-    pub fn drop_schema(&mut self, name: &Name, if_exists: bool, cascade: bool) -> Result<()> {
-        let name = Name::fold(&name.text);
-        match self.schemas.get(&name) {
-            _ if name == DEFAULT_SCHEMA => return Err(Error::invalid("the default schema cannot be dropped")),
-            Some(objects) if objects.is_empty() || cascade => _ = self.schemas.remove(&name),
-            Some(_) => {
-                return Err(Error::invalid(format!("schema \"{name}\" is not empty; add CASCADE to drop all in it")));
-            }
-            None if if_exists => {}
-            None => return Err(Error::unknown("schema", &name, self.schemas.keys())),
-        }
-        Ok(())
-    }
-
-    pub fn source(&self, name: &Name) -> Result<Arc<Source>> {
-        self.sources.get(&Name::fold(&name.text)).cloned().ok_or_else(|| match &name.text {
-            text if crate::statement::looks_like_address(text) => {
-                Error::invalid("a source goes by the name that ATTACH gave it")
-            }
-            text => Error::unknown("source", text, self.sources.keys()),
-        })
+    pub fn has_schema(&self, name: &str) -> bool {
+        BUILT_IN.contains(&name) || self.get(&Key::top(name)).is_some_and(Object::holds_tables)
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
-        self.sources.values()
+        self.in_schema("")
+            .filter_map(|(_, entry)| if let Object::Source(source) = &entry.object { Some(source) } else { None })
     }
 
-    pub fn attach(&mut self, source: Source, existing: Existing) -> Result<()> {
-        let name = Name::fold(&source.name);
-        match existing {
-            Existing::Keep if self.sources.contains_key(&name) => return Ok(()),
-            Existing::Replace => _ = self.sources.remove(&name),
-            _ => {}
+    pub fn source(&self, name: &str) -> Result<Arc<Source>> {
+        match self.get(&Key::top(name)) {
+            Some(Object::Source(source)) => Ok(Arc::clone(source)),
+            _ if crate::statement::looks_like_address(name) => {
+                Err(Error::invalid("a source goes by the name that ATTACH gave it"))
+            }
+            _ => Err(Error::unknown("source", name, self.sources().map(|source| &*source.name))),
         }
-        self.check_free(&name)?;
-        self.sources.insert(name, Arc::new(source));
-        Ok(())
     }
 
-    pub fn detach(&mut self, name: &Name, if_exists: bool) -> Result<()> {
-        match self.sources.remove(&Name::fold(&name.text)) {
-            None if !if_exists => self.source(name).map(drop),
-            _ => Ok(()),
+    pub fn locate(&self, path: &[Name]) -> Result<Place> {
+        let first = path.first().map(|name| Name::fold(&name.text)).unwrap_or_default();
+        Ok(match (path, self.get(&Key::top(&first))) {
+            ([_], _) if self.0.contains_key(&Key::new(TEMP_SCHEMA, &first)) => {
+                Place::Local(Key::new(TEMP_SCHEMA, &first))
+            }
+            ([_], _) => Place::Local(Key::new(DEFAULT_SCHEMA, &first)),
+            ([_, schema @ .., table], Some(Object::Source(source))) if schema.len() <= 1 => {
+                Place::Remote(Arc::clone(source), TableName { schema: schema.first().cloned(), table: table.clone() })
+            }
+            ([_, table], _) if first == SYSTEM_SCHEMA => Place::System(Name::fold(&table.text)),
+            ([_, table], _) if self.has_schema(&first) => Place::Local(Key::new(&first, &table.text)),
+            (_, None) if path.len() <= 3 && !self.has_schema(&first) => {
+                let known = self.sources().map(|source| &*source.name).chain(self.schemas());
+                return Err(Error::unknown("source or schema", &path[0].text, known));
+            }
+            _ => return Err(Error::invalid(format!("the name {} has too many parts", path.iter().join(".")))),
+        })
+    }
+
+    /// The key of something local that is to be changed.
+    pub fn key(&self, path: &[Name]) -> Result<Key> {
+        match self.locate(path)? {
+            Place::Local(key) => Ok(key),
+            Place::System(_) => Err(Error::invalid("the system tables are read-only")),
+            Place::Remote(source, _) => Err(Error::invalid(format!(
+                "at source \"{}\" only CREATE TABLE, INSERT and DROP TABLE can be run, and only if it is READ_WRITE",
+                source.name
+            ))),
         }
+    }
+
+    /// The key of something that is to be made. A TEMP table and a shared one may not have one name.
+    pub fn new_key(&self, path: &[Name], temp: bool) -> Result<Key> {
+        let key = self.key(path)?;
+        let shared = Key::new(DEFAULT_SCHEMA, &key.name);
+        match (temp || (key.is_temp() && path.len() > 1), key.is_temp() || key == shared) {
+            (true, false) => Err(Error::invalid("a TEMP table has no schema")),
+            (true, true) if self.0.contains_key(&shared) => Err(Error::invalid(format!(
+                "a shared table \"{key}\" already exists, and a TEMP table may not hide it"
+            ))),
+            (true, true) => Ok(Key::new(TEMP_SCHEMA, &key.name)),
+            (false, _) if key.is_temp() => Err(Error::invalid(format!("a TEMP table \"{key}\" already exists"))),
+            (false, _) if self.get(&Key::top(&key.schema)).is_some_and(|schema| schema.kind() != Kind::Schema) => {
+                Err(Error::invalid(format!("\"{}\" is a subscription, and holds only its own tables", key.schema)))
+            }
+            (false, _) => Ok(key),
+        }
+    }
+
+    pub fn missing(&self, kind: Kind, key: &Key) -> Error {
+        let known = self.entries().filter(|(known, _)| known.schema.is_empty() == key.schema.is_empty());
+        let mut hint = suggestion(&key.to_string(), known.map(|(known, _)| known.to_string()));
+        if let (Kind::Table, DEFAULT_SCHEMA, "", Some(source)) = (kind, &*key.schema, &*hint, self.sources().next()) {
+            hint = format!("; a source's table is written {}.{key}", source.name);
+        }
+        Error::invalid(format!("there is no {kind} \"{key}\"{hint}"))
+    }
+
+    /// What has this name, which must be of this kind.
+    pub fn expect(&self, key: &Key, kind: Kind) -> Result<&Object> {
+        match self.get(key) {
+            Some(object) if object.kind() == kind => Ok(object),
+            Some(other) => {
+                Err(Error::invalid(format!("\"{key}\" is a {}, not a {kind}{}", other.kind(), other.kind().advice())))
+            }
+            None => Err(self.missing(kind, key)),
+        }
+    }
+
+    /// Whether a statement that makes this has anything to do.
+    pub fn admits(&self, key: &Key, kind: Kind, existing: Existing) -> Result<bool> {
+        let built_in = (key.schema.is_empty() && BUILT_IN.contains(&&*key.name)).then_some(Kind::Schema);
+        match (self.get(key).map(Object::kind).or(built_in), existing) {
+            (None, _) => Ok(true),
+            (Some(old), Existing::Keep) if old == kind || !key.schema.is_empty() => Ok(false),
+            (Some(old), Existing::Replace) if old == kind => Ok(true),
+            (Some(old), _) => Err(Error::invalid(format!("{old} \"{key}\" already exists"))),
+        }
+    }
+
+    pub fn put(&mut self, key: Key, spelling: &str, object: Object) {
+        Arc::make_mut(&mut self.0).insert(key, Entry { spelling: spelling.to_owned(), stamp: new_id(), object });
+    }
+
+    /// Puts this in place of what has the name, which keeps its spelling.
+    pub fn update(&mut self, key: &Key, object: Object) {
+        let spelling = self.entry(key).map_or(key.name.clone(), |entry| entry.spelling.clone());
+        self.put(key.clone(), &spelling, object);
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<Object> {
+        Arc::make_mut(&mut self.0).remove(key).map(|entry| entry.object)
+    }
+
+    /// The views that need something, directly or not, each after all that it needs.
+    pub fn dependents(&self, key: &Key) -> Vec<Key> {
+        fn visit(catalog: &Catalog, key: &Key, seen: &mut Vec<Key>, found: &mut Vec<Key>) {
+            for (dependent, _) in catalog.entries().filter(|(_, entry)| entry.object.needs().contains(key)) {
+                if !seen.contains(dependent) {
+                    seen.push(dependent.clone());
+                    visit(catalog, dependent, seen, found);
+                    found.push(dependent.clone());
+                }
+            }
+        }
+        let mut found = Vec::new();
+        visit(self, key, &mut vec![key.clone()], &mut found);
+        found.reverse();
+        found
+    }
+
+    /// Removes something with all that is in it, and with `cascade` all that needs it.
+    pub fn drop_object(&mut self, key: &Key, cascade: bool) {
+        let members = self.in_schema(&key.name).filter(|_| key.schema.is_empty()).map(|(member, _)| member.clone());
+        for key in members.chain([key.clone()]).collect_vec() {
+            let dependents = if cascade { self.dependents(&key) } else { Vec::new() };
+            dependents.iter().chain([&key]).for_each(|key| drop(self.remove(key)));
+        }
+    }
+
+    /// The shared entries, and the TEMP ones.
+    pub fn split(&self) -> (Self, Self) {
+        if self.in_schema(TEMP_SCHEMA).next().is_none() {
+            return (self.clone(), Self::default());
+        }
+        let (temp, shared) =
+            self.entries().map(|(key, entry)| (key.clone(), entry.clone())).partition(|(key, _)| key.is_temp());
+        (Self(Arc::new(shared)), Self(Arc::new(temp)))
+    }
+
+    pub fn with(mut self, temp: &Self) -> Self {
+        for (key, entry) in temp.entries() {
+            Arc::make_mut(&mut self.0).insert(key.clone(), entry.clone());
+        }
+        self
     }
 }

@@ -18,10 +18,11 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::reader::{Lease, Reader};
+use super::relabel;
 use super::scan::RemoteScanExec;
 use super::spool::SpoolWriter;
 use super::strategy::Job;
-use crate::catalog::local::relabel;
+use crate::planner::remote_scan::recorded_rows;
 use crate::{Error, Result};
 
 /// Batches that may wait for their reader.
@@ -47,6 +48,15 @@ pub(super) fn start(
 ) -> impl Stream<Item = datafusion::common::Result<RecordBatch>> {
     let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
     let (pending, run) = (jobs.len(), Arc::clone(&exec.run));
+    run.handles.meter.note(|done| {
+        let scan = &exec.scan;
+        let known = !scan.sizes.is_empty()
+            && scan.sizes.iter().all(|(table, rows)| table.rows.is_some() || *rows != recorded_rows(table));
+        let rows = known.then(|| crate::planner::size::whole(scan.sizes.iter().map(|(_, rows)| rows).sum()));
+        done.stage = format!("fetching from {}", scan.label);
+        done.scans += 1;
+        done.source_rows = done.source_rows.zip(rows).map(|(earlier, rows)| earlier + rows);
+    });
     let delivery = Arc::new(Delivery { exec, jobs: Mutex::new(jobs.into()), context });
     for worker in 0..pending.min(run.settings.threads.get()) {
         let worker =

@@ -12,20 +12,20 @@ use datafusion::physical_expr::PhysicalExprRef;
 use super::spool::{Spool, SpoolWriter};
 
 /// Most files that are open at once.
-pub(super) const MAX_BUCKETS: usize = 128;
+pub(crate) const MAX_BUCKETS: usize = 128;
 const ROWS_PER_WRITE: usize = 512;
 
 /// Cuts rows by the hash of their keys. A bucket that is cut again needs another `seed`.
-pub(super) async fn cut(
+pub(crate) async fn cut(
     rows: &Arc<Spool>,
     keys: &[PhysicalExprRef],
     buckets: usize,
     seed: u64,
     context: &TaskContext,
 ) -> Result<Vec<Arc<Spool>>> {
-    let schema = rows.plan(1)?.schema();
+    let schema = &rows.schema;
     let bucket = |_| {
-        (BatchCoalescer::new(Arc::clone(&schema), ROWS_PER_WRITE), SpoolWriter::on_disk(Arc::clone(&schema), context))
+        (BatchCoalescer::new(Arc::clone(schema), ROWS_PER_WRITE), SpoolWriter::on_disk(Arc::clone(schema), context))
     };
     let mut writers: Vec<_> = (0..buckets).map(bucket).collect();
     for batch in rows.batches() {

@@ -30,6 +30,7 @@ use super::scan::RemoteScanExec;
 use super::spool::{Spool, free_memory};
 use crate::planner::explain::count;
 use crate::planner::keyed_join::JoinChoice;
+use crate::store::scan::StoredScanExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 /// The left and the right rows that share some keys.
@@ -124,12 +125,12 @@ impl JoinSpec {
 
     /// Gives the small side's keys to the scans that wait for them.
     fn send_keys(&self, small: &Arc<Spool>, large: Plan, context: &TaskContext) -> Result<Plan> {
-        let (choice, schema) = (&self.choice, small.plan(1)?.schema());
+        let (choice, schema) = (&self.choice, &small.schema);
         let null_matches = self.null_aware || self.null_equality == NullEquality::NullEqualsNull;
         let mut keys = Vec::new();
         for (key, most) in self.keys(choice.small).iter().zip(&choice.most_keys) {
             keys.push(
-                most.map(|most| Keys::collect(small, key, &schema, null_matches, most, free_memory(context) / 4))
+                most.map(|most| Keys::collect(small, key, schema, null_matches, most, free_memory(context) / 4))
                     .transpose()?,
             );
         }
@@ -141,11 +142,15 @@ impl JoinSpec {
                 _ => {}
             }
         }
+        let known = |key: usize| match keys.get(key)? {
+            Some(Keys::Known { values, with_null }) => Some((Arc::clone(values), *with_null)),
+            _ => None,
+        };
         let keyed = large.transform_up(|plan| {
-            match plan.downcast_ref::<RemoteScanExec>().and_then(|scan| scan.with_keys(choice.id, &keys)) {
-                Some(keyed) => Ok(Transformed::yes(Arc::new(keyed) as Plan)),
-                None => Ok(Transformed::no(plan)),
-            }
+            let remote = plan.downcast_ref::<RemoteScanExec>().and_then(|scan| scan.with_keys(choice.id, &keys));
+            let stored = plan.downcast_ref::<StoredScanExec>().and_then(|scan| scan.with_keys(choice.id, known));
+            let keyed = remote.map(|scan| Arc::new(scan) as Plan).or(stored.map(|scan| Arc::new(scan) as Plan));
+            Ok(keyed.map_or(Transformed::no(plan), Transformed::yes))
         })?;
         Ok(keyed.data)
     }

@@ -1,12 +1,32 @@
 //! The operators that farjoin adds to DataFusion's, and what one statement holds while it runs.
 
 mod delivery;
-mod grace;
+pub(crate) mod grace;
 pub(crate) mod join;
 mod keys;
 mod paging;
 pub(crate) mod reader;
 pub(crate) mod run;
 pub(crate) mod scan;
-mod spool;
+pub(crate) mod spool;
 mod strategy;
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+
+/// The same columns under other names.
+pub(crate) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> crate::Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), batch.columns().to_vec(), &options)?)
+}
+
+/// Starts work that blocks on a thread of its own.
+pub(crate) fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> crate::Result<T> + Send + 'static,
+) -> futures::future::BoxFuture<'static, crate::Result<T>> {
+    let work = tokio::task::spawn_blocking(work);
+    Box::pin(async { work.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? })
+}

@@ -79,6 +79,19 @@ impl Drop for Lease<'_> {
     }
 }
 
+/// The one table that a name means, if there is any.
+pub(crate) async fn find_table(source: &Source, link: &mut Link, name: &TableName) -> Result<Option<Table>> {
+    let mut tables = link.dialect().catalog.find(link, name).await.map_err(|error| source.failure(error))?;
+    if tables.len() > 1 {
+        let quoted = |table: &Table| {
+            table.entry.schema.iter().chain([&table.entry.name]).map(|part| format!("\"{part}\"")).join(".")
+        };
+        let names = tables.iter().map(quoted).join(" or ");
+        return Err(Error::invalid(format!("table {name} of source \"{}\" is ambiguous: write {names}", source.name)));
+    }
+    Ok(tables.pop())
+}
+
 impl Reader {
     pub async fn connect(source: Arc<Source>, log: Log) -> Result<Self> {
         let link = source.pool.get(Arc::clone(&log)).await.map_err(|error| source.failure(error))?;
@@ -176,25 +189,11 @@ impl Reader {
         if let Some(table) = self.found.lock().get(name) {
             return Ok(Arc::clone(table));
         }
-        let mut tables =
-            self.dialect.catalog.find(&mut *self.lease().await?, name).await.map_err(|error| self.failure(error))?;
-        let written = name.schema.iter().chain([&name.table]).join(".");
-        if tables.len() > 1 {
-            let names = tables
-                .iter()
-                .map(|table| {
-                    table.entry.schema.iter().chain([&table.entry.name]).map(|part| format!("\"{part}\"")).join(".")
-                })
-                .join(" or ");
-            return Err(Error::invalid(format!(
-                "table {written} of source \"{}\" is ambiguous: write {names}",
-                self.source.name
-            )));
-        }
-        let Some(table) = tables.pop().map(Arc::new) else {
+        let found = find_table(&self.source, &mut *self.lease().await?, name).await?;
+        let Some(table) = found.map(Arc::new) else {
             let known = self.list(name.schema.as_ref()).await?;
             let hint = suggestion(&name.table.text, known.iter().map(|entry| &entry.name));
-            return Err(Error::invalid(format!("source \"{}\" has no table \"{written}\"{hint}", self.source.name)));
+            return Err(Error::invalid(format!("source \"{}\" has no table \"{name}\"{hint}", self.source.name)));
         };
         self.reading.lock().tables.push(Arc::clone(&table));
         self.found.lock().insert(name.clone(), Arc::clone(&table));

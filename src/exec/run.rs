@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
-use farjoin_connector::{Log, RemoteStatement};
+use farjoin_connector::{Log, Purpose, RemoteStatement};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
@@ -11,14 +11,25 @@ use tokio::task::JoinSet;
 use super::reader::Reader;
 use crate::catalog::source::Source;
 use crate::catalog::system::History;
+use crate::files::pipe::Pipes;
+use crate::progress::Meter;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
 pub(crate) type Tracer = Arc<dyn Fn(&RemoteStatement) + Send + Sync>;
 
+/// What a statement uses of its session.
+#[derive(Clone, Default)]
+pub(crate) struct SessionHandles {
+    pub history: Arc<History>,
+    pub meter: Arc<Meter>,
+    pub pipes: Arc<Pipes>,
+    pub tracer: Arc<Mutex<Option<Tracer>>>,
+}
+
 pub(crate) struct Run {
     pub settings: Settings,
-    pub history: Arc<History>,
+    pub handles: SessionHandles,
     log: Log,
     sources: Mutex<Vec<Arc<Source>>>,
     readers: OnceCell<Vec<Arc<Reader>>>,
@@ -38,15 +49,18 @@ impl std::fmt::Debug for Run {
 pub(crate) struct RunGuard(pub Arc<Run>);
 
 impl RunGuard {
-    pub fn new(settings: Settings, history: Arc<History>, tracer: Option<Tracer>) -> Self {
-        let (record, tracer) = (Arc::clone(&history), tracer.filter(|_| settings.trace));
+    pub fn new(settings: Settings, handles: SessionHandles) -> Self {
+        let (own, tracer) = (handles.clone(), handles.tracer.lock().clone().filter(|_| settings.trace));
         let log = Arc::new(move |statement: RemoteStatement| {
             tracer.iter().for_each(|tracer| tracer(&statement));
-            record.push(statement);
+            if statement.purpose == Purpose::Scan {
+                own.meter.note(|done| done.keys_sent += statement.keys);
+            }
+            own.history.push(statement);
         });
         let (sources, readers, remote_rows) = Default::default();
         let tasks = Mutex::new(Some(JoinSet::new()));
-        Self(Arc::new(Run { settings, history, log, sources, readers, tasks, next_id: AtomicU32::new(1), remote_rows }))
+        Self(Arc::new(Run { settings, handles, log, sources, readers, tasks, next_id: AtomicU32::new(1), remote_rows }))
     }
 
     /// Ends the run, and waits until every remote statement of it is in the history.
@@ -66,6 +80,15 @@ impl Drop for RunGuard {
 }
 
 impl Run {
+    pub fn log(&self) -> Log {
+        Arc::clone(&self.log)
+    }
+
+    /// Fails once the statement has ended, for work on a thread that nothing else would stop.
+    pub fn check(&self) -> Result<()> {
+        self.tasks.lock().as_ref().map(drop).ok_or_else(|| Error::invalid("the statement has ended"))
+    }
+
     /// A number that nothing else in this statement has.
     pub fn next_id(&self) -> u32 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
@@ -112,6 +135,7 @@ impl Run {
     }
 
     pub fn count_remote_rows(&self, rows: usize) -> Result<()> {
+        self.handles.meter.note(|done| done.rows_fetched += rows);
         let total = self.remote_rows.fetch_add(rows, Ordering::Relaxed) + rows;
         match self.settings.max_remote_rows {
             Some(limit) if total > limit.get() => Err(Error::invalid(format!(

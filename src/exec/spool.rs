@@ -19,14 +19,14 @@ use futures::TryStreamExt;
 use tempfile::NamedTempFile;
 
 /// The memory that the statement's pool has left.
-pub(super) fn free_memory(context: &TaskContext) -> usize {
+pub(crate) fn free_memory(context: &TaskContext) -> usize {
     match context.memory_pool().memory_limit() {
         MemoryLimit::Finite(limit) => limit.saturating_sub(context.memory_pool().reserved()),
         _ => usize::MAX,
     }
 }
 
-pub(super) struct SpoolWriter {
+pub(crate) struct SpoolWriter {
     spool: Spool,
     /// Most bytes to keep in memory.
     budget: usize,
@@ -35,8 +35,8 @@ pub(super) struct SpoolWriter {
 }
 
 #[derive(Debug)]
-pub(super) struct Spool {
-    schema: SchemaRef,
+pub(crate) struct Spool {
+    pub schema: SchemaRef,
     memory: Vec<RecordBatch>,
     reservation: MemoryReservation,
     file: Option<NamedTempFile>,
@@ -59,11 +59,7 @@ impl SpoolWriter {
     pub fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let spool = &mut self.spool;
         spool.rows += batch.num_rows();
-        spool.bytes += batch
-            .columns()
-            .iter()
-            .map(|column| column.to_data().get_slice_memory_size().unwrap_or_default())
-            .sum::<usize>();
+        spool.bytes += farjoin_connector::used_bytes(&batch);
         let writer = match &mut self.writer {
             Some(writer) => writer,
             None => {

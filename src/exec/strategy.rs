@@ -237,7 +237,7 @@ impl Chooser<'_> {
         let can_stage = match self.scan.reader.dialect.staging {
             Staging::None => false,
             Staging::Array => filter.target.takes_arrays(),
-            Staging::Table(_) => self.scan.reader.source.temp_tables,
+            Staging::Table(_) => self.scan.reader.source.options.temp_tables,
         };
         let forced = |way| Ok((way, "as join_reduction says".to_owned()));
         match self.scan.key_settings(&self.exec.run.settings).1 {

@@ -12,7 +12,7 @@ use arrow::json::reader::infer_json_schema_from_iterator;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::table::{Contents, FileTable, Part, Parts};
+use super::table::{Contents, FileTable, Parts, ready};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -132,9 +132,6 @@ impl Contents for JsonFiles {
                 ReaderBuilder::new(Arc::clone(&self.schema)).with_coerce_primitive(true).build(objects(&path)?)?;
             Ok::<_, Error>(reader.map(move |batch| batch.map_err(|error| Error::file(&path, error))))
         });
-        Box::new(batches.flatten_ok().map(move |batch| {
-            let batch = batch??.project(&columns)?;
-            Ok(Box::new(move || Ok(batch)) as Part)
-        }))
+        ready(batches.flatten_ok().map(move |batch| Ok(batch??.project(&columns)?)))
     }
 }

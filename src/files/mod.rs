@@ -1,8 +1,15 @@
 //! Files as tables, and results as files.
 
+mod arrow;
 mod csv;
+mod excel;
+mod heading;
 mod json;
+mod options;
+pub(crate) mod pipe;
+mod sas;
 mod table;
+pub(crate) mod text;
 pub(crate) mod write;
 
 use std::fs::File;
@@ -10,6 +17,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
@@ -17,8 +25,11 @@ use datafusion::execution::SessionState;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::exec::blocking;
+use crate::exec::run::Run;
 use crate::statement::Options;
 use crate::{Error, Result};
+use options::ReadOptions;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -27,9 +38,12 @@ pub(crate) enum Format {
     Json,
     JsonLines,
     Parquet,
+    Arrow,
+    Excel,
+    Sas,
 }
 
-const FORMATS: [(&str, Format); 7] = [
+const FORMATS: [(&str, Format); 19] = [
     ("csv", Format::Csv),
     ("txt", Format::Csv),
     ("tsv", Format::Tsv),
@@ -37,6 +51,18 @@ const FORMATS: [(&str, Format); 7] = [
     ("jsonl", Format::JsonLines),
     ("ndjson", Format::JsonLines),
     ("parquet", Format::Parquet),
+    ("arrow", Format::Arrow),
+    ("arrows", Format::Arrow),
+    ("feather", Format::Arrow),
+    ("ipc", Format::Arrow),
+    ("excel", Format::Excel),
+    ("xlsx", Format::Excel),
+    ("xlsm", Format::Excel),
+    ("xlsb", Format::Excel),
+    ("xls", Format::Excel),
+    ("ods", Format::Excel),
+    ("sas", Format::Sas),
+    ("sas7bdat", Format::Sas),
 ];
 
 fn is_gzip(path: &Path) -> bool {
@@ -55,24 +81,50 @@ impl Format {
     pub fn of(path: &str) -> Result<Self> {
         if crate::statement::looks_like_address(path) {
             return Err(Error::invalid("a file is named by its path on this machine; ATTACH opens a database"));
+        } else if pipe::is_stdin(path) {
+            return Ok(Self::Csv);
         }
         let plain = if is_gzip(Path::new(path)) { Path::new(path).with_extension("") } else { path.into() };
         let extension = plain.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
         Self::named(extension).map_err(|_| {
             Error::file(
                 path,
-                "its extension is none of .csv, .tsv, .json, .jsonl and .parquet; read_csv() reads any name",
+                "its extension is none of .csv, .tsv, .xlsx, .json, .jsonl, .parquet, .arrow and .sas7bdat; read_csv() reads any name",
             )
         })
     }
 }
 
+fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => PathBuf::from(path),
+    }
+}
+
+fn other_columns(path: &Path, first: &Path) -> Error {
+    Error::file(path, format!("its columns are not those of {}", first.display()))
+}
+
+/// For a library that has panicked on a file.
+fn unreadable(path: impl AsRef<Path>) -> Error {
+    Error::file(path, "it is damaged, or not of this format")
+}
+
+/// The columns that all these files have.
+fn common_schema(paths: &[PathBuf], mut schema: impl FnMut(&Path) -> Result<SchemaRef>) -> Result<SchemaRef> {
+    let first = schema(&paths[0])?;
+    for path in &paths[1..] {
+        if schema(path)?.fields() != first.fields() {
+            return Err(other_columns(path, &paths[0]));
+        }
+    }
+    Ok(first)
+}
+
 /// The file at a path, or those that it matches as a pattern.
 fn paths(pattern: &str) -> Result<Vec<PathBuf>> {
-    let path = match (pattern.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => PathBuf::from(pattern),
-    };
+    let path = expand_home(pattern);
     match path.metadata() {
         Ok(found) if found.is_file() => return Ok(vec![path]),
         Ok(_) => return Err(Error::file(pattern, "it is not a regular file")),
@@ -114,21 +166,31 @@ pub(crate) async fn open(
     pattern: &str,
     options: &Options,
     state: &SessionState,
+    run: &Arc<Run>,
 ) -> Result<Arc<dyn TableProvider>> {
-    let (paths, threads, owned) = (paths(pattern)?, state.config().target_partitions(), options.clone());
-    if let (Format::Json | Format::JsonLines | Format::Parquet, Some((option, _))) = (format, options.first()) {
-        return Err(Error::invalid(format!("there is no option \"{option}\" for this format")));
+    run.handles.meter.enter(format!("reading {pattern}"));
+    let (options, pipes, name) =
+        (ReadOptions::new(format, options)?, Arc::clone(&run.handles.pipes), pattern.to_owned());
+    let kept = blocking(move || pipes.kept(&name)).await?;
+    let paths = kept.clone().map_or_else(|| paths(pattern), |kept| Ok(vec![kept]))?;
+    let is_text = matches!(format, Format::Csv | Format::Tsv | Format::Json | Format::JsonLines);
+    if let Some(path) = paths.iter().find(|path| !is_text && is_gzip(path)) {
+        return Err(Error::file(path, "only text is read through gzip; unpack it first"));
+    } else if format == Format::Parquet {
+        return parquet(&paths, state).await.map_err(|error| Error::file(pattern, Error::from(error)));
     }
-    let inspected = match format {
-        Format::Parquet => {
-            return parquet(&paths, state).await.map_err(|error| Error::file(pattern, Error::from(error)));
-        }
-        Format::Csv | Format::Tsv => {
-            tokio::task::spawn_blocking(move || csv::open(paths, format == Format::Tsv, &owned, threads))
-        }
-        Format::Json | Format::JsonLines => tokio::task::spawn_blocking(move || json::open(paths)),
-    };
-    Ok(Arc::new(inspected.await.map_err(|error| Error::file(pattern, error))??))
+    let run = Arc::clone(run);
+    let inspected = tokio::task::spawn_blocking(move || match format {
+        Format::Csv | Format::Tsv => csv::open(paths, options, &run),
+        Format::Excel => excel::read::open(&paths, &options),
+        Format::Sas => sas::open(paths),
+        Format::Arrow => arrow::open(paths),
+        _ => json::open(paths),
+    });
+    match inspected.await.map_err(|_| unreadable(pattern))? {
+        Err(Error::File { cause, .. }) if kept.is_some() => Err(Error::File { path: pattern.to_owned(), cause }),
+        table => Ok(Arc::new(table?)),
+    }
 }
 
 async fn parquet(paths: &[PathBuf], state: &SessionState) -> datafusion::common::Result<Arc<dyn TableProvider>> {
@@ -143,7 +205,7 @@ async fn parquet(paths: &[PathBuf], state: &SessionState) -> datafusion::common:
     for url in &urls {
         schemas.push(Arc::unwrap_or_clone(options.infer_schema(state, url).await?));
     }
-    let schema = Arc::new(arrow::datatypes::Schema::try_merge(schemas)?);
+    let schema = Arc::new(Schema::try_merge(schemas)?);
     Ok(Arc::new(ListingTable::try_new(
         ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(schema),
     )?))

@@ -1,4 +1,4 @@
-//! A text file as a table. It is read in order, while its parts are decoded side by side.
+//! A file as a table. It is read in order, while its parts are decoded side by side.
 
 use std::sync::Arc;
 
@@ -17,10 +17,16 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
+use crate::exec::blocking;
 
 /// Work that makes the next rows.
 pub(super) type Part = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
 pub(super) type Parts = Box<dyn Iterator<Item = Result<Part>> + Send>;
+
+/// The parts of a file whose reader makes its batches itself.
+pub(super) fn ready(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Parts {
+    Box::new(batches.map(|batch| batch.map(|batch| Box::new(move || Ok(batch)) as Part)))
+}
 
 pub(super) trait Contents: std::fmt::Debug + Send + Sync {
     fn parts(self: Arc<Self>, columns: Vec<usize>) -> Parts;
@@ -75,10 +81,6 @@ struct Scan {
     contents: Arc<dyn Contents>,
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T, DataFusionError> {
-    Ok(tokio::task::spawn_blocking(work).await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??)
-}
-
 impl PartitionStream for Scan {
     fn schema(&self) -> &SchemaRef {
         &self.schema
@@ -89,6 +91,7 @@ impl PartitionStream for Scan {
             blocking(move || Ok(parts.next().transpose()?.map(|part| (part, parts))))
         });
         let batches = parts.map_ok(blocking).try_buffered(context.session_config().target_partitions());
+        let batches = batches.map_err(DataFusionError::from);
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.boxed()))
     }
 }

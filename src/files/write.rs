@@ -1,265 +1,194 @@
-//! Results as text, and as files that appear whole or not at all.
+//! `COPY … TO`: files that appear whole or not at all.
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::writer::FileWriter;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
+use flate2::write::GzEncoder;
 use futures::TryStreamExt;
 
 use super::Format;
+use super::excel::write::ExcelWriter;
+use super::options::delimiter;
+use super::text::{TextFormat, TextWriter};
+use crate::exec::blocking;
+use crate::progress::Meter;
+use crate::semantics::without_dictionaries;
 use crate::settings::{bad_value, switch};
 use crate::statement::Options;
-use crate::{Error, Result, Rows, ValueText};
+use crate::{Error, Result, Rows};
 
 /// A Parquet row group is ended at this size, which bounds the writer's memory.
 const ROW_GROUP_BYTES: usize = 32 << 20;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TextFormat {
-    /// CSV with this delimiter.
-    Delimited(u8),
-    /// One array of objects.
-    Json,
-    JsonLines,
-    Markdown,
+pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
+type Out = BufWriter<File>;
+
+/// The writer of one format.
+pub(super) trait Sink: Send {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure>;
+    fn finish(self: Box<Self>) -> Result<(), Failure>;
 }
 
-/// Writes batches as text while they come.
-pub struct TextWriter<W> {
-    out: W,
-    format: TextFormat,
-    null: String,
-    /// Each column's name as a JSON key.
-    keys: Vec<String>,
-    text: String,
-    any_row: bool,
+/// A text writer, and what ends its output.
+struct Text<W>(TextWriter<W>, fn(W) -> std::io::Result<()>);
+
+impl<W: Write + Send> Sink for Text<W> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        Ok(self.0.write(batch)?)
+    }
+
+    fn finish(self: Box<Self>) -> Result<(), Failure> {
+        Ok(self.0.finish().and_then(self.1)?)
+    }
 }
 
-impl<W: Write> TextWriter<W> {
-    /// `null` stands for NULL, except in JSON. Text that equals it is quoted.
-    pub fn new(out: W, format: TextFormat, schema: &Schema, header: bool, null: &str) -> Self {
-        let keys = schema
-            .fields()
-            .iter()
-            .map(|field| format!("{}:", serde_json::Value::from(field.name().as_str())))
-            .collect();
-        let mut writer = Self { out, format, null: null.to_owned(), keys, text: String::new(), any_row: false };
-        if header && matches!(format, TextFormat::Delimited(_) | TextFormat::Markdown) {
-            for (n, field) in schema.fields().iter().enumerate() {
-                writer.cell(n, Some(field.name()), true);
-            }
-            writer.end_row();
-            if format == TextFormat::Markdown {
-                writer.text.extend(
-                    schema
-                        .fields()
-                        .iter()
-                        .map(|field| if field.data_type().is_numeric() { "|--:" } else { "|---" })
-                        .chain(["|\n"]),
-                );
-            }
-        }
-        writer
+impl Sink for ArrowWriter<Out> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        Ok(self.write(batch)?)
     }
 
-    fn cell(&mut self, column: usize, value: Option<&str>, is_text: bool) {
-        let text = &mut self.text;
-        match (self.format, value) {
-            (TextFormat::Delimited(delimiter), _) => {
-                text.extend((column > 0).then_some(char::from(delimiter)));
-                match value {
-                    Some(value)
-                        if value.is_empty()
-                            || value == self.null
-                            || value.bytes().any(|b| b == delimiter || matches!(b, b'"' | b'\n' | b'\r')) =>
-                    {
-                        text.extend(["\"", &value.replace('"', "\"\""), "\""]);
-                    }
-                    _ => text.push_str(value.unwrap_or(&self.null)),
-                }
-            }
-            (TextFormat::Markdown, _) => {
-                text.push_str("| ");
-                for c in value.unwrap_or(&self.null).chars() {
-                    match c {
-                        '\n' => text.push_str("<br>"),
-                        '|' | '\\' | '<' | '*' | '`' | '[' | '&' => text.extend(['\\', c]),
-                        c if c.is_control() => text.extend(c.escape_default()),
-                        c => text.push(c),
-                    }
-                }
-                text.push(' ');
-            }
-            (TextFormat::Json | TextFormat::JsonLines, _) => {
-                let opening = if self.format == TextFormat::JsonLines {
-                    "{"
-                } else if self.any_row {
-                    ",\n{"
-                } else {
-                    "[{"
-                };
-                text.extend([if column == 0 { opening } else { "," }, &self.keys[column]]);
-                match value {
-                    Some(value) if is_text || value.ends_with(['N', 'y']) => {
-                        text.push_str(&serde_json::Value::from(value).to_string())
-                    }
-                    _ => text.push_str(value.unwrap_or("null")),
-                }
-            }
-        }
+    fn finish(self: Box<Self>) -> Result<(), Failure> {
+        Ok(self.into_inner()?.flush()?)
+    }
+}
+
+impl Sink for FileWriter<Out> {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        let columns = batch.columns().iter().zip(self.schema().fields());
+        let columns = columns.map(|(values, field)| arrow::compute::cast(values, field.data_type()));
+        Ok(self.write(&RecordBatch::try_new(Arc::clone(self.schema()), columns.collect::<Result<_, _>>()?)?)?)
     }
 
-    fn end_row(&mut self) {
-        self.text.push_str(match self.format {
-            TextFormat::Delimited(_) => "\n",
-            TextFormat::Markdown => "|\n",
-            TextFormat::Json => "}",
-            TextFormat::JsonLines => "}\n",
-        });
+    fn finish(self: Box<Self>) -> Result<(), Failure> {
+        Ok(self.into_inner()?.flush()?)
     }
+}
 
-    pub fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        let is_json = matches!(self.format, TextFormat::Json | TextFormat::JsonLines);
-        let as_written = |column: &arrow::array::ArrayRef| {
-            if is_json && column.data_type().is_nested() { nested_json(column) } else { Ok(column.clone()) }
+/// How `COPY … TO` writes.
+#[derive(Debug, Clone)]
+pub(crate) struct Style {
+    pub format: Format,
+    delimiter: Option<u8>,
+    pub header: bool,
+    pub null: String,
+    sheet: Option<String>,
+}
+
+impl Style {
+    /// `format` gives the one to use if no option does.
+    pub fn new(options: &Options, format: impl FnOnce() -> Result<Format>) -> Result<Self> {
+        let given = |name| options.iter().find(|(option, _)| option == name).map(|(_, value)| value.as_str());
+        let format = given("format").map_or_else(format, Format::named)?;
+        let known: &[&str] = match format {
+            Format::Csv | Format::Tsv => &["format", "header", "delimiter", "null"],
+            Format::Excel => &["format", "header", "sheet"],
+            _ => &["format"],
         };
-        let columns =
-            batch.columns().iter().map(as_written).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
-        let printers = columns.iter().map(ValueText::new).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
-        let is_text =
-            |data_type: &DataType| !data_type.is_numeric() && !data_type.is_nested() && *data_type != DataType::Boolean;
-        let is_text: Vec<bool> = batch.columns().iter().map(|column| is_text(column.data_type())).collect();
-        let mut value = String::new();
-        for row in 0..batch.num_rows() {
-            for (n, printer) in printers.iter().enumerate() {
-                value.clear();
-                let written = (!printer.is_null(row))
-                    .then(|| printer.write(row, &mut value))
-                    .transpose()
-                    .map_err(io::Error::other)?;
-                self.cell(n, written.map(|()| value.as_str()), is_text[n]);
+        if let Some((option, _)) = options.iter().find(|(option, _)| !known.contains(&option.as_str())) {
+            return Err(Error::unknown("COPY option for this format", option, known));
+        }
+        let delimiter =
+            given("delimiter").map(|value| delimiter(value).map_err(|wanted| bad_value("delimiter", value, wanted)));
+        let header = given("header").map(|value| switch(value).map_err(|wanted| bad_value("header", value, wanted)));
+        Ok(Self {
+            format,
+            delimiter: delimiter.transpose()?,
+            header: header.transpose()?.unwrap_or(true),
+            null: given("null").unwrap_or_default().to_owned(),
+            sheet: given("sheet").map(str::to_owned),
+        })
+    }
+
+    pub fn text(&self) -> Option<TextFormat> {
+        match self.format {
+            Format::Csv => Some(TextFormat::Delimited(self.delimiter.unwrap_or(b','))),
+            Format::Tsv => Some(TextFormat::Delimited(self.delimiter.unwrap_or(b'\t'))),
+            Format::Json => Some(TextFormat::Json),
+            Format::JsonLines => Some(TextFormat::JsonLines),
+            Format::Parquet | Format::Arrow | Format::Excel | Format::Sas => None,
+        }
+    }
+
+    fn sink(&self, out: Out, schema: &SchemaRef, path: &Path) -> Result<Box<dyn Sink>, Failure> {
+        let is_old_workbook = path
+            .extension()
+            .is_some_and(|end| ["xls", "xlsb", "xlsm", "ods"].iter().any(|e| end.eq_ignore_ascii_case(e)));
+        Ok(match (self.text(), self.format, super::is_gzip(path)) {
+            (Some(format), _, true) => {
+                let out = GzEncoder::new(out, flate2::Compression::fast());
+                Box::new(Text(TextWriter::new(out, format, schema, self.header, &self.null), |out| {
+                    out.finish()?.flush()
+                }))
             }
-            self.end_row();
-            self.any_row = true;
-        }
-        self.out.write_all(self.text.as_bytes())?;
-        self.text.clear();
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> io::Result<W> {
-        if self.format == TextFormat::Json {
-            self.text.push_str(if self.any_row { "]\n" } else { "[]\n" });
-        }
-        self.out.write_all(self.text.as_bytes())?;
-        self.out.flush().map(|()| self.out)
-    }
-}
-
-/// Lists and structs as their JSON text.
-fn nested_json(column: &arrow::array::ArrayRef) -> Result<arrow::array::ArrayRef, arrow::error::ArrowError> {
-    use arrow::json::writer::{EncoderOptions, make_encoder};
-    let (field, options) = (
-        std::sync::Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true)),
-        EncoderOptions::default().with_explicit_nulls(true),
-    );
-    let mut encoder = make_encoder(&field, column, &options)?;
-    let encode = |row| {
-        let mut json = Vec::new();
-        (!encoder.is_null(row))
-            .then(|| encoder.encode(row, &mut json))
-            .map(|()| String::from_utf8_lossy(&json).into_owned())
-    };
-    Ok(std::sync::Arc::new((0..column.len()).map(encode).collect::<arrow::array::StringArray>()))
-}
-
-pub(super) fn delimiter(value: &str) -> Result<u8, &'static str> {
-    match value.as_bytes() {
-        b"\\t" | b"tab" => Ok(b'\t'),
-        [byte] if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(*byte),
-        _ => Err("one character, such as ';'"),
+            (Some(format), ..) => {
+                Box::new(Text(TextWriter::new(out, format, schema, self.header, &self.null), |_| Ok(())))
+            }
+            (None, _, true) => return Err("only text is written with gzip".into()),
+            (None, Format::Parquet, _) => {
+                let properties = WriterProperties::builder()
+                    .set_compression(Compression::SNAPPY)
+                    .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
+                Box::new(ArrowWriter::try_new(out, Arc::clone(schema), Some(properties.build()))?)
+            }
+            // A file has one dictionary for each column, and batches may each have their own.
+            (None, Format::Arrow, _) => {
+                Box::new(FileWriter::try_new(out, &Schema::new(without_dictionaries(schema.fields())))?)
+            }
+            (None, Format::Excel, _) if !is_old_workbook => {
+                Box::new(ExcelWriter::new(out, schema, self.sheet.as_deref(), self.header)?)
+            }
+            _ => return Err("this format is only read; write .csv, .xlsx, .parquet, .jsonl or .arrow".into()),
+        })
     }
 }
 
-/// Where `COPY … TO` writes, and how.
 pub(crate) struct Target {
     path: PathBuf,
-    /// Parquet has none.
-    text: Option<TextFormat>,
-    header: bool,
-    null: String,
+    style: Style,
 }
 
 impl Target {
     pub fn new(path: &str, options: &Options) -> Result<Self> {
-        let given = |name| options.iter().find(|(option, _)| option == name).map(|(_, value)| value.as_str());
-        let known = ["format", "header", "delimiter", "null"];
-        if let Some((option, _)) = options.iter().find(|(option, _)| !known.contains(&option.as_str())) {
-            return Err(Error::unknown("COPY option", option, known));
-        }
-        let delimited = |default| {
-            given("delimiter")
-                .map_or(Ok(default), |value| delimiter(value).map_err(|wanted| bad_value("delimiter", value, wanted)))
-        };
-        let text = match given("format").map_or_else(|| Format::of(path), Format::named)? {
-            Format::Csv => Some(TextFormat::Delimited(delimited(b',')?)),
-            Format::Tsv => Some(TextFormat::Delimited(delimited(b'\t')?)),
-            Format::Json => Some(TextFormat::Json),
-            Format::JsonLines => Some(TextFormat::JsonLines),
-            Format::Parquet => None,
-        };
-        let header = given("header")
-            .map_or(Ok(true), |value| switch(value).map_err(|wanted| bad_value("header", value, wanted)))?;
+        let style = Style::new(options, || Format::of(path))?;
         // Renaming onto a link or a device would replace it.
-        let path = Path::new(path).canonicalize().unwrap_or_else(|_| path.into());
+        let path = super::expand_home(path);
+        let path = path.canonicalize().unwrap_or(path);
         if path.metadata().is_ok_and(|found| !found.is_file()) {
             return Err(Error::file(path, "it is not a regular file"));
         }
-        Ok(Self { path, text, header, null: given("null").unwrap_or_default().to_owned() })
+        Ok(Self { path, style })
     }
 
-    pub async fn write(&self, rows: Rows) -> Result<()> {
-        let failed = |error: io::Error| Error::file(&self.path, error);
-        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let create = |path: &Path| std::fs::File::create_new(path);
-        let staged = tempfile::Builder::new().prefix(".farjoin-").make_in(folder, create).map_err(failed)?;
-        if let Ok(replaced) = self.path.metadata() {
-            staged.as_file().set_permissions(replaced.permissions()).map_err(failed)?;
-        }
-        let out = BufWriter::new(staged.as_file());
-        match self.text {
-            Some(format) if super::is_gzip(&self.path) => {
-                let out = flate2::write::GzEncoder::new(out, flate2::Compression::fast());
-                self.write_text(out, format, rows).await?.finish().and_then(|mut out| out.flush()).map_err(failed)?;
+    /// Returns the number of rows. Each batch is written on a thread of its own while the next is made.
+    pub async fn write(&self, mut rows: Rows, meter: &Meter) -> Result<usize> {
+        let failed = |error: Failure| Error::file(&self.path, error);
+        let stage = |schema: SchemaRef| {
+            let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            let staged = tempfile::Builder::new().prefix(".farjoin-").make_in(folder, |path| File::create_new(path))?;
+            if let Ok(replaced) = self.path.metadata() {
+                staged.as_file().set_permissions(replaced.permissions())?;
             }
-            Some(format) => drop(self.write_text(out, format, rows).await?),
-            None => self.write_parquet(out, rows).await?,
+            Ok((self.style.sink(BufWriter::new(staged.as_file().try_clone()?), &schema, &self.path)?, staged))
+        };
+        let (mut sink, staged) = stage(rows.schema()).map_err(failed)?;
+        meter.enter(format!("writing {}", self.path.display()));
+        let (mut count, mut next) = (0, rows.try_next().await?);
+        while let Some(batch) = next {
+            count += batch.num_rows();
+            let written = blocking(move || Ok(sink.write(&batch).map(|()| sink)));
+            (sink, next) = tokio::try_join!(async { written.await?.map_err(failed) }, rows.try_next())?;
+            meter.note(|done| done.rows_written = count);
         }
-        staged.as_file().sync_data().map_err(failed)?;
-        staged.persist(&self.path).map(drop).map_err(|error| failed(error.error))
-    }
-
-    async fn write_text<W: Write>(&self, out: W, format: TextFormat, mut rows: Rows) -> Result<W> {
-        let mut writer = TextWriter::new(out, format, &rows.schema(), self.header, &self.null);
-        while let Some(batch) = rows.try_next().await? {
-            writer.write(&batch).map_err(|error| Error::file(&self.path, error))?;
-        }
-        writer.finish().map_err(|error| Error::file(&self.path, error))
-    }
-
-    async fn write_parquet(&self, out: impl Write + Send, mut rows: Rows) -> Result<()> {
-        let failed = |error| Error::file(&self.path, error);
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
-        let mut writer = ArrowWriter::try_new(out, rows.schema(), Some(properties.build())).map_err(failed)?;
-        while let Some(batch) = rows.try_next().await? {
-            writer.write(&batch).map_err(failed)?;
-        }
-        writer.into_inner().map_err(failed)?.flush().map_err(|error| Error::file(&self.path, error))
+        let finish = move || sink.finish().and_then(|()| Ok(staged.as_file().sync_data().map(|()| staged)?));
+        let staged = blocking(move || Ok(finish())).await?.map_err(failed)?;
+        staged.persist(&self.path).map(|_| count).map_err(|error| failed(error.error.into()))
     }
 }

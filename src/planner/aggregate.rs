@@ -48,7 +48,7 @@ pub(super) fn push(node: Aggregate, run: &Run) -> Result<LogicalPlan> {
     let Some((scan, optional)) = reachable.into_iter().max_by(|a, b| a.0.rows.total_cmp(&b.0.rows)) else {
         return Ok(original);
     };
-    match Split::new(&flat, scan, optional, run).and_then(|split| split.plan(&node)) {
+    match Split::new(&flat, scan, optional, run).plan(&node) {
         Ok(plan) => Ok(plan),
         Err(reason) => replace_scan(original, &scan.clone().noting(format!("aggregated here, as {reason}"))),
     }
@@ -203,9 +203,9 @@ struct Split<'a> {
 }
 
 impl<'a> Split<'a> {
-    fn new(flat: &'a Flat, scan: &RemoteScan, optional: bool, run: &Run) -> Result<Self, Refusal> {
+    fn new(flat: &'a Flat, scan: &RemoteScan, optional: bool, run: &Run) -> Self {
         let scan = if scan.is_plain() { scan.clone() } else { scan.clone().nested(Alias(run.next_id())) };
-        Ok(Self {
+        Self {
             flat,
             scan,
             optional,
@@ -214,7 +214,7 @@ impl<'a> Split<'a> {
             merges: Vec::new(),
             call: "count(*)".to_owned(),
             work: 20.0,
-        })
+        }
     }
 
     fn allow(&self) -> Allow<'_> {

@@ -10,6 +10,7 @@ use super::keyed_join::KeyedJoin;
 use super::remote_scan::RemoteScan;
 use super::size::whole;
 use crate::error::abridge;
+use crate::store::provider::StoredTable;
 
 /// `1,200 rows`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
@@ -48,7 +49,10 @@ fn write(plan: &LogicalPlan, first: &str, rest: &str, analyzed: bool, lines: &mu
         LogicalPlan::Aggregate(node) => {
             (format!("Group by {}: {}", list(&node.group_expr), list(&node.aggr_expr)), Vec::new())
         }
-        LogicalPlan::TableScan(node) => (format!("Local scan of {}", node.table_name.table()), Vec::new()),
+        LogicalPlan::TableScan(node) => {
+            let details = StoredTable::in_scan(node).map(|table| stored_details(&table, analyzed));
+            (format!("Local scan of {}", node.table_name.table()), details.unwrap_or_default())
+        }
         LogicalPlan::Join(join) if join.on.is_empty() => {
             (join_title(join), vec!["keys are not sent: it has no equality between its sides".to_owned()])
         }
@@ -99,6 +103,12 @@ fn join_details(node: &KeyedJoin, analyzed: bool) -> Vec<String> {
     details.extend(choice.notes.iter().cloned());
     details.extend(choice.report.lock().iter().filter(|_| analyzed).cloned());
     details
+}
+
+fn stored_details(scan: &StoredTable, analyzed: bool) -> Vec<String> {
+    let (read, all) = (*scan.blocks_read.lock(), scan.table.parts.iter().map(|part| part.blocks().count()).sum());
+    let keys = if scan.slots.is_empty() || analyzed { "" } else { ", before the join's keys prune more" };
+    Vec::from_iter((all > 1).then(|| format!("reads {} of {}{keys}", count(read, "block"), count(all, "block"))))
 }
 
 fn scan_details(scan: &RemoteScan, analyzed: bool) -> Vec<String> {

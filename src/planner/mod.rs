@@ -12,6 +12,7 @@ pub(crate) mod explain;
 mod join_graph;
 pub(crate) mod key_target;
 pub(crate) mod keyed_join;
+pub(crate) mod lineage;
 mod merge;
 mod order;
 mod physical;
@@ -21,6 +22,7 @@ mod reduce;
 pub(crate) mod remote_scan;
 mod route;
 pub(crate) mod size;
+mod stored;
 mod term;
 
 use std::sync::Arc;
@@ -45,8 +47,12 @@ pub(crate) fn early_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     Optimizer::new().rules.into_iter().filter(|rule| !LATE_RULES.contains(&rule.name())).map(mended).collect()
 }
 
-pub(crate) async fn plan(plan: LogicalPlan, state: &SessionState, run: &Arc<Run>) -> Result<LogicalPlan> {
-    let plan = extract_null_safe_keys(state.optimize(&plan)?, state)?;
+/// DataFusion's part.
+pub(crate) fn optimized(plan: &LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    extract_null_safe_keys(state.optimize(plan)?, state)
+}
+
+pub(crate) async fn placed(plan: LogicalPlan, state: &SessionState, run: &Arc<Run>) -> Result<LogicalPlan> {
     let plan = plan.transform_up_with_subqueries(|node| push::rows(node, run).map(Transformed::yes))?.data;
     let (plan, sizes) = probe::probe(plan, state, run).await?;
     let plan = arrange(plan, &sizes, run)?;
@@ -57,7 +63,9 @@ pub(crate) async fn plan(plan: LogicalPlan, state: &SessionState, run: &Arc<Run>
     let plan = Optimizer::with_rules(late.collect()).optimize(plan, state, |_, _| {})?;
     let plan = plan.transform_up_with_subqueries(|node| push::columns(node).map(Transformed::yes))?.data;
     let plan = plan.transform_down_with_subqueries(|node| reduce::join(node, &sizes, run).map(Transformed::yes))?.data;
-    Ok(plan.transform_up_with_subqueries(|node| Ok(Transformed::yes(push::late_filters(node))))?.data)
+    stored::group_by_partition(
+        plan.transform_up_with_subqueries(|node| Ok(Transformed::yes(push::late_filters(node))))?.data,
+    )
 }
 
 /// Sends what it can of each node, from the leaves up. A tree of inner joins is taken as one node.

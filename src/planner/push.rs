@@ -23,6 +23,8 @@ use super::size::selectivity;
 use super::term::Term;
 use crate::catalog::remote::{Origin, RemoteTable};
 use crate::exec::run::Run;
+use crate::semantics::ranges;
+use crate::store::provider::StoredTable;
 
 /// Most conditions in a WHERE clause, within every source's limit on the depth of an expression.
 const MAX_FILTERS: usize = 200;
@@ -57,6 +59,9 @@ pub(super) fn columns(node: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn table(node: TableScan, run: &Run) -> Result<LogicalPlan> {
+    if let Some(stored) = StoredTable::in_scan(&node) {
+        return Ok(StoredTable { scan: run.next_id(), blocks_read: Arc::default(), ..stored }.scanned_by(&node));
+    }
     let provider = source_as_provider(&node.source)?;
     let Some(remote) = provider.downcast_ref::<RemoteTable>() else { return Ok(LogicalPlan::TableScan(node)) };
     let id = run.next_id();
@@ -114,6 +119,14 @@ fn filter(node: Filter, mut scan: RemoteScan, run: &Run) -> Result<LogicalPlan> 
             if verdict.is_ok() {
                 scan = nested;
             }
+        }
+        let range = ranges::implied(condition, scan.schema.as_arrow()).filter(|_| scan.is_plain());
+        if let Some((range, _)) = range.and_then(|range| Allow::rows_of(&scan).filter(&range).ok())
+            && scan
+                .select()
+                .is_some_and(|select| select.filters.len() < MAX_FILTERS && !select.filters.contains(&range))
+        {
+            scan.select_mut().filters.push(range);
         }
         match verdict {
             Ok((sent, precision)) if scan.select_mut().filters.len() < MAX_FILTERS => {

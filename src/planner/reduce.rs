@@ -14,8 +14,10 @@ use super::keyed_join::{JoinChoice, KeyedJoin};
 use super::remote_scan::{KeySlot, RemoteScan};
 use super::route::{self, Route};
 use super::size::Sizes;
+use super::stored;
 use crate::exec::run::Run;
 use crate::settings::JoinReduction;
+use crate::store::provider;
 
 /// Local rows are so much cheaper than fetched ones that a side this many times larger is still
 /// collected, if only its keys can be sent.
@@ -117,6 +119,20 @@ fn choose(join: &mut Join, sizes: &Sizes, run: &Run) -> Result<JoinChoice> {
             }
         }
     }
+    let (null_matches, mut stored_slots) =
+        (join.null_aware || join.null_equality == NullEquality::NullEqualsNull, Vec::new());
+    let prunes =
+        may_lose_rows(join.join_type, large) && run.settings.pushdown && !keys(join, small).any(Expr::is_volatile);
+    for (key, expr) in
+        keys(join, large).enumerate().filter(|_| prunes && run.settings.join_reduction != JoinReduction::Off)
+    {
+        for (table, column) in stored::columns_of(side(join, large), expr, null_matches) {
+            if stored::is_worth_keys(&table, size(small).rows) {
+                most_keys[key] = most_keys[key].max(Some(table.table.rows() / 8));
+                stored_slots.push((table.scan, provider::KeySlot { join: id, key, column }));
+            }
+        }
+    }
     let has_remote = |side: &LogicalPlan| side.exists(|node| Ok(RemoteScan::of(node).is_some()));
     if notes.is_empty() && has_remote(side(join, large))? {
         notes.push(
@@ -129,7 +145,7 @@ fn choose(join: &mut Join, sizes: &Sizes, run: &Run) -> Result<JoinChoice> {
     let mark = |node: LogicalPlan| {
         let Some(mut scan) = RemoteScan::of(&node).filter(|scan| slots.iter().any(|(id, ..)| *id == scan.id)).cloned()
         else {
-            return Ok(Transformed::no(node));
+            return Ok(stored::with_slots(node, &stored_slots));
         };
         for (_, share, slot) in slots.iter().filter(|(id, ..)| *id == scan.id) {
             scan.keyed_share = scan.keyed_share.min(*share);

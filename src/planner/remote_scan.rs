@@ -191,7 +191,7 @@ impl RemoteScan {
 
     /// The cap and the strategy, which a source may set for itself.
     pub fn key_settings(&self, settings: &Settings) -> (usize, JoinReduction) {
-        let source = &self.reader.source;
+        let source = &self.reader.source.options;
         let mode = source.join_reduction.filter(|_| settings.join_reduction != JoinReduction::Off);
         (
             source.in_clause_max_keys.unwrap_or(settings.in_clause_max_keys).get(),
@@ -201,7 +201,7 @@ impl RemoteScan {
 }
 
 /// A table's size by its catalog alone.
-pub(super) fn recorded_rows(table: &Table) -> f64 {
+pub(crate) fn recorded_rows(table: &Table) -> f64 {
     const PAGE_BYTES: f64 = 8192.0;
     let by_pages = table.pages.map(|pages| pages.total as f64 * PAGE_BYTES / (28.0 + 8.0 * table.columns.len() as f64));
     table.rows.or(by_pages).unwrap_or(UNKNOWN_ROWS)

@@ -1,4 +1,4 @@
-//! Finds the remote scans that can take a join's keys.
+//! Finds the scans that can take a join's keys.
 //!
 //! A key may be sent below a node if leaving out the rows that lack it changes only those of the
 //! node's own rows that lack it too. That holds of a filter, a GROUP BY on the key, or a branch of
@@ -13,6 +13,7 @@ use super::key_target::KeyTarget;
 use super::remote_scan::RemoteScan;
 use crate::semantics::arithmetic::Operation;
 use crate::semantics::cast;
+use crate::semantics::optimizer::group_keys;
 
 pub(super) struct Route<'a> {
     pub scan: &'a RemoteScan,
@@ -23,11 +24,31 @@ pub(super) struct Route<'a> {
 
 /// The scans that `key`, an expression on the plan's columns, comes from or must equal.
 pub(super) fn targets<'a>(plan: &'a LogicalPlan, key: &Expr, null_matches: bool) -> Vec<Route<'a>> {
-    let mut routes = Vec::new();
-    if key.any_column_refs() && !key.is_volatile() && !super::push::has_subquery(key) {
-        descend(plan, key.clone(), null_matches, &mut routes);
+    let route = |(leaf, key): (&'a LogicalPlan, Expr)| {
+        let scan = RemoteScan::of(leaf)?;
+        let target = match scan.select() {
+            None => Err("remote_query() is sent as it is".to_owned()),
+            Some(_) if !scan.open => Err("pushdown is off".to_owned()),
+            Some(_) if scan.is_limited() => Err("they would change which rows its LIMIT keeps".to_owned()),
+            Some(_) => KeyTarget::new(&Allow::rows_of(scan), &key).map_err(|reason: KeptLocal| reason.to_string()),
+        };
+        Some(Route { scan, expr: key, target })
+    };
+    leaves(plan, key, null_matches).into_iter().filter_map(route).collect()
+}
+
+/// The same for every kind of scan, each with the key on its own columns.
+#[recursive::recursive]
+pub(super) fn leaves<'a>(plan: &'a LogicalPlan, key: &Expr, null_matches: bool) -> Vec<(&'a LogicalPlan, Expr)> {
+    let inputs = plan.inputs();
+    if inputs.is_empty() {
+        return Vec::from_iter(can_travel(key).then(|| (plan, key.clone())));
     }
-    routes
+    below(plan, key, null_matches).into_iter().flat_map(|(n, key)| leaves(inputs[n], &key, null_matches)).collect()
+}
+
+fn can_travel(key: &Expr) -> bool {
+    key.any_column_refs() && !key.is_volatile() && !super::push::has_subquery(key)
 }
 
 /// Rewrites an expression on a node's columns into one on its input's, if all of them have one.
@@ -56,46 +77,41 @@ pub(super) fn is_strict(expr: &Expr) -> bool {
     expr.any_column_refs() && !expr.exists(|expr| Ok(lenient(expr))).unwrap_or(true)
 }
 
-#[recursive::recursive]
-fn descend<'a>(plan: &'a LogicalPlan, key: Expr, null_matches: bool, routes: &mut Vec<Route<'a>>) {
-    let mut through = |input: &'a LogicalPlan, below: &dyn Fn(usize) -> Option<Expr>| {
-        if let Some(key) = substitute(&key, plan.schema(), below)
-            .filter(|key| key.any_column_refs() && !super::push::has_subquery(key))
-        {
-            descend(input, key, null_matches, routes);
-        }
-    };
-    match plan {
-        LogicalPlan::Projection(projection) => through(&projection.input, &|n| projection.expr.get(n).cloned()),
-        LogicalPlan::Sort(sort) if sort.fetch.is_some() => {}
-        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
-            plan.inputs().into_iter().for_each(|input| through(input, &|n| column_at(input, n)));
-        }
-        LogicalPlan::Aggregate(aggregate) if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
-            through(&aggregate.input, &|n| aggregate.group_expr.get(n).cloned());
+/// The inputs of a node that the key may be sent to, by position, each with the key on its own columns.
+pub(super) fn below(plan: &LogicalPlan, key: &Expr, null_matches: bool) -> Vec<(usize, Expr)> {
+    let through =
+        |input: usize, below: &dyn Fn(usize) -> Option<Expr>| Some((input, substitute(key, plan.schema(), below)?));
+    let mut steps = match plan {
+        _ if !can_travel(key) => Vec::new(),
+        LogicalPlan::Projection(projection) => Vec::from_iter(through(0, &|n| projection.expr.get(n).cloned())),
+        LogicalPlan::Sort(sort) if sort.fetch.is_some() => Vec::new(),
+        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => plan
+            .inputs()
+            .into_iter()
+            .enumerate()
+            .filter_map(|(at, input)| through(at, &|n| column_at(input, n)))
+            .collect(),
+        LogicalPlan::Aggregate(aggregate) => {
+            let groups = group_keys(aggregate);
+            Vec::from_iter(through(0, &|n| groups.get(n).filter(|(_, always)| *always).map(|(key, _)| key.clone())))
         }
         LogicalPlan::Window(window) => {
             let partitions = |function: &Expr, column: &Expr| matches!(function.clone().unalias_nested().data, Expr::WindowFunction(function) if function.params.partition_by.contains(column));
-            through(&window.input, &|n| {
+            Vec::from_iter(through(0, &|n| {
                 column_at(&window.input, n).filter(|column| window.window_expr.iter().all(|f| partitions(f, column)))
-            });
+            }))
         }
-        LogicalPlan::Join(join) => through_join(join, &key, null_matches, routes),
-        _ => routes.extend(RemoteScan::of(plan).map(|scan| {
-            let target = match scan.select() {
-                None => Err("remote_query() is sent as it is".to_owned()),
-                Some(_) if !scan.open => Err("pushdown is off".to_owned()),
-                Some(_) if scan.is_limited() => Err("they would change which rows its LIMIT keeps".to_owned()),
-                Some(_) => KeyTarget::new(&Allow::rows_of(scan), &key).map_err(|reason: KeptLocal| reason.to_string()),
-            };
-            Route { scan, expr: key, target }
-        })),
-    }
+        LogicalPlan::Join(join) => through_join(join, key, null_matches),
+        _ => Vec::new(),
+    };
+    steps.retain(|(_, key)| can_travel(key));
+    steps
 }
 
-fn through_join<'a>(join: &'a Join, key: &Expr, null_matches: bool, routes: &mut Vec<Route<'a>>) {
+fn through_join(join: &Join, key: &Expr, null_matches: bool) -> Vec<(usize, Expr)> {
+    let mut steps = Vec::new();
     for is_left in [true, false] {
-        let (own, other) = if is_left { (&join.left, &join.right) } else { (&join.right, &join.left) };
+        let own = if is_left { &join.left } else { &join.right };
         let returned = match join.join_type {
             JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => is_left,
             JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => !is_left,
@@ -110,13 +126,12 @@ fn through_join<'a>(join: &'a Join, key: &Expr, null_matches: bool, routes: &mut
         if optional && (null_matches || !is_strict(key)) {
             continue;
         }
-        descend(own, key.clone(), null_matches, routes);
+        steps.push((usize::from(!is_left), key.clone()));
         // The other side's rows matter only beside rows that have the key, and so must have it too.
         let pairs = || join.on.iter().map(|(left, right)| if is_left { (left, right) } else { (right, left) });
         let partner = |expr: &Expr| pairs().find(|(near, _)| *near == expr).map(|(_, far)| far.clone());
         let across = partner(key).or_else(|| substitute(key, own.schema(), |n| partner(&column_at(own, n)?)));
-        if let Some(key) = across.filter(|key| !join.null_aware && !key.is_volatile() && key.any_column_refs()) {
-            descend(other, key, null_matches, routes);
-        }
+        steps.extend(across.filter(|_| !join.null_aware).map(|key| (usize::from(is_left), key)));
     }
+    steps
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringBuilder, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Float64Type, TimeUnit, TimestampMicrosecondType};
@@ -13,11 +13,11 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use farjoin_connector::ValueText;
 use farjoin_connector::values::{MICROS_PER_DAY, NUMERIC, TIMESTAMP, parse_timestamp};
 
 use super::decimal::Digits;
 use super::temporal::Clock;
-use super::text::ValueText;
 
 fn is_moment(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date32 | DataType::Timestamp(TimeUnit::Microsecond, _))
@@ -182,13 +182,7 @@ pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
 }
 
 fn print(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let (printer, mut texts, mut text) = (ValueText::new(values)?, StringBuilder::new(), String::new());
-    for row in 0..values.len() {
-        text.clear();
-        texts
-            .append_option((!printer.is_null(row)).then(|| printer.write(row, &mut text)).transpose()?.map(|()| &text));
-    }
-    Ok(Arc::new(texts.finish()))
+    Ok(Arc::new(ValueText::new(values)?.all()?))
 }
 
 /// Goes through microseconds on the wall clock, unless both sides are instants.

@@ -10,9 +10,9 @@ mod coercion;
 mod correlation;
 mod decimal;
 pub(crate) mod optimizer;
+pub(crate) mod ranges;
 mod subquery;
 mod temporal;
-pub(crate) mod text;
 pub(crate) mod total;
 mod types;
 
@@ -24,7 +24,8 @@ use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingF
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
-pub(crate) use types::{SqlTypes, type_name};
+pub use types::type_name;
+pub(crate) use types::{SqlTypes, in_zone, without_dictionaries};
 
 pub(crate) fn configure(config: &mut SessionConfig, time_zone: &str) {
     let options = config.options_mut();

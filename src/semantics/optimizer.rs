@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{NullEquality, Result};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
+use datafusion::common::{Column, NullEquality, Result};
+use datafusion::logical_expr::utils::{conjunction, grouping_set_to_exprlist, split_conjunction};
+use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, Filter, GroupingSet, LogicalPlan};
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::utils::is_restrict_null_predicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -84,6 +85,71 @@ fn filters_total(mut plan: &LogicalPlan) -> bool {
         && matches!(plan, LogicalPlan::Aggregate(total) if matches!(total.group_expr[..], [] | [Expr::GroupingSet(_)]))
 }
 
+/// An aggregate's first columns, each with whether it is in every grouping set.
+pub(crate) fn group_keys(aggregate: &Aggregate) -> Vec<(Expr, bool)> {
+    let always = |key: &Expr| match &aggregate.group_expr[..] {
+        [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] => sets.iter().all(|set| set.contains(key)),
+        other => !matches!(other, [Expr::GroupingSet(_)]),
+    };
+    let keys = grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default();
+    keys.into_iter().map(|key| (key.clone(), always(key))).collect()
+}
+
+/// `Filter(month = 3) → GROUP BY month, ROLLUP(shop)` filters the rows instead, which the optimizer
+/// does only for a plain GROUP BY. A filter on `shop` may be copied below only if it drops the totals,
+/// whose `shop` is NULL.
+fn below_grouping_sets(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let LogicalPlan::Filter(filter) = plan else { return Ok(None) };
+    let LogicalPlan::Aggregate(aggregate) = &*filter.input else { return Ok(None) };
+    if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) {
+        return Ok(None);
+    }
+    let (keys, mut above, mut below) = (group_keys(aggregate), Vec::new(), Vec::new());
+    let key = |column: &Column| {
+        keys.get(aggregate.schema.maybe_index_of_column(column)?).filter(|(key, _)| !key.is_volatile())
+    };
+    for condition in split_conjunction(&filter.predicate) {
+        let columns = condition.column_refs();
+        let is_plain = !condition.is_volatile()
+            && !condition.exists(|expr| {
+                Ok(matches!(
+                    expr,
+                    Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::OuterReferenceColumn(..)
+                ))
+            })?;
+        let used = columns
+            .iter()
+            .map(|column| key(column))
+            .collect::<Option<Vec<_>>>()
+            .filter(|used| is_plain && !used.is_empty());
+        let moves = used.as_ref().is_some_and(|used| used.iter().all(|(_, always)| *always));
+        let drops_totals = || {
+            columns.len() == 1
+                && is_restrict_null_predicate(condition.clone(), columns.iter().copied()).unwrap_or_default()
+        };
+        if moves || (used.is_some() && drops_totals()) {
+            let on_rows = |expr| match &expr {
+                Expr::Column(column) if let Some((key, _)) = key(column) => Ok(Transformed::yes(key.clone().unalias())),
+                _ => Ok(Transformed::no(expr)),
+            };
+            below.push(condition.clone().transform_up(on_rows)?.data);
+        }
+        above.extend((!moves).then(|| condition.clone()));
+    }
+    let Some(below) = conjunction(below) else { return Ok(None) };
+    let input = Arc::new(LogicalPlan::Filter(Filter::try_new(below, Arc::clone(&aggregate.input))?));
+    let grouped = LogicalPlan::Aggregate(Aggregate::try_new_with_schema(
+        input,
+        aggregate.group_expr.clone(),
+        aggregate.aggr_expr.clone(),
+        Arc::clone(&aggregate.schema),
+    )?);
+    Ok(Some(match conjunction(above) {
+        Some(above) => LogicalPlan::Filter(Filter::try_new(above, Arc::new(grouped))?),
+        None => grouped,
+    }))
+}
+
 impl OptimizerRule for PushDownTurnedFilter {
     fn name(&self) -> &str {
         "push_down_filter"
@@ -97,6 +163,10 @@ impl OptimizerRule for PushDownTurnedFilter {
         if filters_total(&plan) {
             return Ok(Transformed::no(plan));
         }
-        PushDownFilter::new().rewrite(turn_constants(plan)?, config)
+        let turned = turn_constants(plan)?;
+        match below_grouping_sets(&turned)? {
+            Some(moved) => Ok(Transformed::yes(moved)),
+            None => PushDownFilter::new().rewrite(turned, config),
+        }
     }
 }

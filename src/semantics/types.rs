@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::planner::TypePlanner;
 use farjoin_connector::values::{NUMERIC, TIME, TIMESTAMP, decimal_type, timestamp_in};
@@ -41,8 +41,37 @@ fn declared_decimal(precision: u64, scale: i64) -> Result<DataType> {
     }
 }
 
+/// Instants are shown and taken apart in the session's zone, wherever they came from.
+pub(crate) fn in_zone(data_type: &DataType, zone: &Arc<str>) -> DataType {
+    match data_type {
+        DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(Arc::clone(zone))),
+        other => other.clone(),
+    }
+}
+
+/// The same columns, with each value written out where it stands.
+pub(crate) fn without_dictionaries(fields: &Fields) -> Fields {
+    fn plain(field: &FieldRef) -> FieldRef {
+        let data_type = match field.data_type() {
+            DataType::Dictionary(_, values) => {
+                return plain(&Arc::new(Field::new(field.name(), (**values).clone(), true)));
+            }
+            DataType::Utf8View => DataType::Utf8,
+            DataType::BinaryView => DataType::Binary,
+            DataType::List(element) => DataType::List(plain(element)),
+            DataType::LargeList(element) => DataType::LargeList(plain(element)),
+            DataType::FixedSizeList(element, size) => DataType::FixedSizeList(plain(element), *size),
+            DataType::Map(entries, sorted) => DataType::Map(plain(entries), *sorted),
+            DataType::Struct(fields) => DataType::Struct(without_dictionaries(fields)),
+            other => other.clone(),
+        };
+        Arc::new(field.as_ref().clone().with_data_type(data_type))
+    }
+    fields.iter().map(plain).collect()
+}
+
 /// The SQL name of an Arrow type.
-pub(crate) fn type_name(data_type: &DataType) -> String {
+pub fn type_name(data_type: &DataType) -> String {
     let name = match data_type {
         _ if *data_type == NUMERIC => "numeric",
         _ if data_type.is_string() => "text",

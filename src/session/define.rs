@@ -1,195 +1,267 @@
-//! The statements that change local schemas, tables and views.
+//! The statements that make, rename and remove sources, schemas, tables and views.
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use farjoin_connector::Name;
-use futures::TryStreamExt;
+use arrow::datatypes::{Field, Fields};
+use farjoin_connector::{Name, Secret};
+use futures::future::OptionFuture;
 use itertools::Itertools;
-use sqlparser::ast::{self, ColumnOption, ObjectType, Statement};
 
-use super::Session;
-use crate::catalog::local::LocalTable;
-use crate::catalog::{Object, View};
-use crate::semantics::cast::convert;
-use crate::statement::bind::{Parameters, declared_type};
-use crate::statement::names::Spellings;
-use crate::statement::{Existing, QueryText};
+use super::fit::{Fit, Rounding};
+use super::select::Prepared;
+use super::{Scope, Session};
+use crate::catalog::source::Source;
+use crate::catalog::{Catalog, DEFAULT_SCHEMA, Key, Kind, Object, Place, View};
+use crate::statement::bind::Parameters;
+use crate::statement::{Alteration, Existing, NewColumn, NewTable, NewView, Options, Path, QueryText, declared_type};
+use crate::store::{Layout, Table};
 use crate::{Error, Result, Rows};
 
-fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("not supported: {what}"))
+fn spelling(path: &[Name]) -> &str {
+    path.last().map_or("", |name| &name.text)
 }
 
 impl Session {
-    pub(super) async fn define(
+    pub(super) async fn attach_at(
         &self,
-        statement: Statement,
-        spellings: &Arc<Spellings>,
-        parameters: &Parameters,
+        scope: &Scope<'_>,
+        name: &str,
+        address: &Secret,
+        options: &Options,
+        existing: Existing,
     ) -> Result<()> {
-        let database = &self.database.0;
-        match statement {
-            Statement::CreateTable(create) => self.create_table(create, spellings, parameters).await,
-            Statement::Insert(insert) => self.insert(insert, spellings, parameters).await,
-            Statement::CreateView(create) if !create.materialized && !create.temporary => {
-                let text = QueryText { query: create.query, spellings: Arc::clone(spellings) };
-                let width = self.bind(text.clone(), &Parameters::default(), None).await?.schema()?.fields().len();
-                let columns = create.columns.iter().map(|column| spellings.name(&column.name).text).collect_vec();
-                if columns.len() > width {
-                    return Err(Error::invalid(format!(
-                        "the view names {} columns, and its query returns {width}",
-                        columns.len()
-                    )));
+        let at = |options| Source::at(name, address, options, &self.database.0.prompt);
+        let source = at(options)?;
+        match scope.catalog.source(name) {
+            // The password that was left out when it was remembered is taken again.
+            Ok(known)
+                if existing == Existing::Keep
+                    && crate::Script::holds_secret(&format!("attach {}", address.expose())) =>
+            {
+                if known.stored_address != source.stored_address {
+                    return Ok(());
                 }
-                let (view, existing) = (
-                    Object::View(Arc::new(View { text, columns })),
-                    Existing::new(create.if_not_exists, create.or_replace),
-                );
-                database.change(|catalog| catalog.put(&spellings.path(&create.name), view, existing))
+                self.add_source(at(&known.options.given)?, Existing::Replace).await
             }
-            Statement::CreateSchema { schema_name: ast::SchemaName::Simple(name), if_not_exists, .. } => {
-                match &spellings.path(&name)[..] {
-                    [name] => database.change(|catalog| catalog.create_schema(name, if_not_exists)),
-                    _ => Err(Error::invalid("a schema's name has one part")),
-                }
-            }
-            Statement::Drop { object_type, if_exists, names, cascade, .. } => database.change(|catalog| {
-                names.iter().map(|name| spellings.path(name)).try_for_each(|path| match (object_type, &path[..]) {
-                    (ObjectType::Table, _) => catalog.remove(&path, "table", if_exists),
-                    (ObjectType::View, _) => catalog.remove(&path, "view", if_exists),
-                    (ObjectType::Schema, [name]) => catalog.drop_schema(name, if_exists, cascade),
-                    _ => Err(unsupported(format!("DROP {object_type}"))),
-                })
-            }),
-            other => Err(unsupported(
-                other.to_string().split(' ').take_while(|word| word.chars().all(|c| c.is_ascii_uppercase())).join(" "),
-            )),
+            _ => self.add_source(source, existing).await,
         }
     }
 
-    async fn create_table(
-        &self,
-        create: ast::CreateTable,
-        spellings: &Arc<Spellings>,
-        parameters: &Parameters,
-    ) -> Result<()> {
-        let (path, existing) = (spellings.path(&create.name), Existing::new(create.if_not_exists, create.or_replace));
-        let options = create.columns.iter().flat_map(|column| &column.options).map(|option| &option.option);
-        let unenforced = options
-            .filter(|option| !matches!(option, ColumnOption::Null | ColumnOption::NotNull))
-            .map(ToString::to_string);
-        if let Some(constraint) = unenforced.chain(create.constraints.iter().map(ToString::to_string)).next() {
-            return Err(unsupported(format!("{constraint} on a local table")));
-        } else if create.temporary || create.external || create.partition_by.is_some() || create.order_by.is_some() {
-            return Err(unsupported("TEMP, EXTERNAL, PARTITION BY and ORDER BY on a local table"));
-        } else if create.columns.is_empty() && create.query.is_none() {
-            return Err(Error::invalid("CREATE TABLE needs a list of columns, or AS and a query"));
-        } else if !self.database.0.catalog().admits(&path, "table", existing)? {
+    /// Connects once, so that a wrong address fails here and not in some later query.
+    pub(super) async fn add_source(&self, source: Source, existing: Existing) -> Result<()> {
+        let (key, source) = (Key::top(&source.name), Arc::new(source));
+        if !self.catalog()?.admits(&key, Kind::Source, existing)? {
             return Ok(());
         }
-        let field = |column: &ast::ColumnDef| {
-            let nullable = column.options.iter().all(|option| option.option != ColumnOption::NotNull);
-            Ok::<_, Error>(Field::new(
-                spellings.name(&column.name).text,
-                declared_type(&column.data_type, &self.settings().time_zone)?,
-                nullable,
-            ))
-        };
-        let mut fields: Vec<Field> = create.columns.iter().map(field).try_collect()?;
-        let text = create.query.map(|query| QueryText { query, spellings: Arc::clone(spellings) });
-        let rows = match text {
-            Some(text) => Some(self.bind(text, parameters, None).await?.rows().await?),
-            None => None,
-        };
-        if let (true, Some(rows)) = (fields.is_empty(), &rows) {
-            // A column of bare NULLs is text, as in PostgreSQL.
-            let typed = |field: &Field| {
-                field.clone().with_data_type(if field.data_type().is_null() {
-                    DataType::Utf8
-                } else {
-                    field.data_type().clone()
-                })
-            };
-            fields = rows.schema().fields().iter().map(|field| typed(field)).collect();
-        }
-        let mut table = LocalTable::new(Arc::new(Schema::new(fields)))?;
-        if let Some(rows) = rows {
-            table.append(fit(rows, &table.schema, &(0..table.schema.fields().len()).collect_vec()).await?)?;
-        }
-        self.database.0.change(|catalog| catalog.put(&path, Object::Table(Arc::new(table)), existing))
-    }
-
-    async fn insert(&self, insert: ast::Insert, spellings: &Arc<Spellings>, parameters: &Parameters) -> Result<()> {
-        let is_plain = insert.on.is_none()
-            && insert.returning.is_none()
-            && insert.or.is_none()
-            && !insert.overwrite
-            && !insert.replace_into
-            && !insert.ignore;
-        let (ast::TableObject::TableName(name), Some(query), true) = (&insert.table, insert.source, is_plain) else {
-            return Err(unsupported("an INSERT other than INSERT INTO table [(columns)] and a query or VALUES"));
-        };
-        let (path, catalog) = (spellings.path(name), self.database.0.catalog());
-        let Some(Object::Table(table)) = catalog.get(&path)? else { return Err(catalog.missing("table", &path)) };
-        let (schema, fields) = (Arc::clone(&table.schema), table.schema.fields());
-        let position = |name: Name| match name.select(fields.iter().enumerate(), |(_, field)| field.name())[..] {
-            [(position, _)] => Ok(position),
-            _ => Err(Error::unknown("column", &name.text, fields.iter().map(|field| field.name()))),
-        };
-        let mut columns: Vec<usize> =
-            insert.columns.iter().flat_map(|name| spellings.path(name)).map(position).try_collect()?;
-        if columns.is_empty() {
-            columns.extend(0..fields.len());
-        } else if !columns.iter().all_unique() {
-            return Err(Error::invalid("the INSERT names a column twice"));
-        }
-        if let ast::SetExpr::Values(values) = &*query.body {
-            values.rows.iter().try_for_each(|row| check_width(row.content.len(), columns.len()))?;
-        }
-        let target = columns
-            .iter()
-            .enumerate()
-            .map(|(n, column)| Field::new(n.to_string(), fields[*column].data_type().clone(), true));
-        let target = Arc::new(Schema::new(target.collect_vec()));
-        let rows = self
-            .bind(QueryText { query, spellings: Arc::clone(spellings) }, parameters, Some(target))
-            .await?
-            .rows()
-            .await?;
-        let batches = fit(rows, &schema, &columns).await?;
-        self.database.0.change(|catalog| match catalog.table_mut(&path)? {
-            table if Arc::ptr_eq(&table.schema, &schema) => Arc::make_mut(table).append(batches),
-            _ => {
-                Err(Error::invalid(format!("table \"{name}\" was replaced while the INSERT ran; nothing was inserted")))
+        self.handles.meter.enter(format!("connecting to {}", source.name));
+        source.pool.get(Arc::new(drop)).await.map_err(|error| source.failure(error))?;
+        source.pool.settled().await;
+        self.change(|catalog| {
+            if catalog.admits(&key, Kind::Source, existing)? {
+                catalog.put(key.clone(), &source.name, Object::Source(Arc::clone(&source)));
             }
+            Ok(())
         })
+        .await
     }
-}
 
-fn check_width(given: usize, wanted: usize) -> Result<()> {
-    if given == wanted {
-        Ok(())
-    } else {
-        Err(Error::invalid(format!("the rows have {given} values, for {wanted} columns")))
+    pub(super) async fn create_schema(&self, name: &Name, existing: Existing) -> Result<()> {
+        self.change(|catalog| {
+            if catalog.admits(&Key::top(&name.text), Kind::Schema, existing)? {
+                catalog.put(Key::top(&name.text), &name.text, Object::Schema);
+            }
+            Ok(())
+        })
+        .await
     }
-}
 
-/// Casts rows to these columns of a table, and fills the others with NULL.
-async fn fit(rows: Rows, table: &SchemaRef, columns: &[usize]) -> Result<Vec<RecordBatch>> {
-    check_width(rows.schema().fields().len(), columns.len())?;
-    let loose = Arc::new(Schema::new(
-        table.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect_vec(),
-    ));
-    let fit = |batch: RecordBatch| {
-        let column =
-            |(position, field): (usize, &Arc<Field>)| match columns.iter().position(|column| *column == position) {
-                Some(given) => convert(batch.column(given), field.data_type())
-                    .map_err(|error| Error::invalid(format!("column \"{}\": {error}", field.name()))),
-                None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+    pub(super) async fn create_table(&self, scope: &Scope<'_>, new: NewTable) -> Result<Rows> {
+        let NewTable { mut creation, columns, like, query } = new;
+        let zone = &scope.settings.time_zone;
+        let field =
+            |column: &NewColumn| Ok(Field::new(&column.name, declared_type(&column.data_type, zone)?, column.nullable));
+        let mut declared: Fields = columns.iter().map(field).collect::<Result<Vec<_>>>()?.into();
+        if let Some(like) = like {
+            let key = scope.catalog.key(&like)?;
+            let model = scope
+                .catalog
+                .get(&key)
+                .and_then(Object::table)
+                .ok_or_else(|| scope.catalog.missing(Kind::Table, &key))?;
+            declared = model.schema().fields().clone();
+            if creation.partition_by.is_empty() && creation.order_by.is_empty() {
+                (creation.partition_by, creation.order_by) =
+                    (model.layout.partition_by.clone(), model.layout.order_by.clone());
+            }
+        }
+        if let Place::Remote(source, name) = scope.catalog.locate(&creation.path)? {
+            if creation.temp || !creation.partition_by.is_empty() || !creation.order_by.is_empty() {
+                return Err(Error::invalid("TEMP, PARTITION BY and ORDER BY are for local tables"));
+            }
+            let at = self.destination(source, name)?;
+            let Some(replaced) = self.admits_remote(&at, creation.existing).await? else { return Ok(Rows::none()) };
+            let prepared = self.bind_any(scope, query).await?;
+            let columns = match &prepared {
+                Some(prepared) if declared.is_empty() => (prepared.schema()?.fields().clone(), Rounding::Refused),
+                _ => (declared, Rounding::Allowed),
             };
-        Ok(RecordBatch::try_new(Arc::clone(&loose), table.fields().iter().enumerate().map(column).try_collect()?)?)
+            return self.create_remote(&at, columns, prepared, replaced).await.map(Rows::changed);
+        }
+        let key = scope.catalog.new_key(&creation.path, creation.temp)?;
+        if !scope.catalog.admits(&key, Kind::Table, creation.existing)? {
+            return Ok(Rows::none());
+        }
+        let (has_query, prepared) = (query.is_some(), self.bind_any(scope, query).await?);
+        let state =
+            prepared.as_ref().map_or_else(|| self.state(&scope.settings), |prepared| Ok(prepared.state.clone()))?;
+        let rows = OptionFuture::from(prepared.map(Prepared::rows)).await.transpose()?;
+        let found = rows.as_ref().filter(|_| declared.is_empty()).map(Rows::schema);
+        let fields = found.as_ref().map_or(&declared, |found| found.fields());
+        let mut table = Table::new(Layout::new(fields, creation.partition_by, creation.order_by, Arc::clone(zone))?);
+        let loader = self.loader(&table, &state)?;
+        if let Some(rows) = rows {
+            let fit = Fit::whole(&rows.schema(), Arc::clone(table.schema()), Arc::clone(zone))?;
+            table.append(self.fill(&key, &loader, rows, |batch| fit.apply(&batch)).await?);
+        }
+        let (count, mut changed) = (has_query.then(|| table.rows()), scope.catalog.clone());
+        changed.put(key.clone(), spelling(&creation.path), Object::plain(table));
+        self.commit_creation(scope, changed, &key, creation.existing).await?;
+        Ok(count.map_or_else(Rows::none, Rows::changed))
+    }
+
+    async fn bind_any(&self, scope: &Scope<'_>, query: Option<QueryText>) -> Result<Option<Prepared>> {
+        OptionFuture::from(query.map(|query| self.bind(scope, query, None))).await.transpose()
+    }
+
+    /// `IF NOT EXISTS` has nothing to complain of if another writer made the same thing first.
+    async fn commit_creation(&self, scope: &Scope<'_>, changed: Catalog, key: &Key, existing: Existing) -> Result<()> {
+        match self.commit(&scope.catalog, changed).await {
+            Err(Error::Conflict(_)) if existing == Existing::Keep && self.catalog()?.get(key).is_some() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub(super) async fn create_view(&self, scope: &Scope<'_>, new: NewView) -> Result<Rows> {
+        let NewView { creation, materialized, columns, sql } = new;
+        let key = scope.catalog.new_key(&creation.path, creation.temp)?;
+        if !scope.catalog.admits(
+            &key,
+            if materialized { Kind::MaterializedView } else { Kind::View },
+            creation.existing,
+        )? {
+            return Ok(Rows::none());
+        }
+        let unbound = Scope { parameters: &Parameters::default(), ..scope.clone() };
+        let prepared = self.bind(&unbound, QueryText::parse(&sql)?, None).await?;
+        let (width, needs) = (prepared.schema()?.fields().len(), prepared.bound.needs.clone());
+        if columns.len() > width {
+            return Err(Error::invalid(format!(
+                "the view names {} columns, and its query returns {width}",
+                columns.len()
+            )));
+        } else if needs.contains(&key)
+            || scope.catalog.dependents(&key).iter().any(|dependent| needs.contains(dependent))
+        {
+            return Err(Error::invalid(format!("view \"{key}\" would read itself")));
+        } else if let Some(need) = needs.iter().find(|need| need.is_temp() && !key.is_temp()) {
+            return Err(Error::invalid(format!("a shared view cannot read the TEMP table \"{need}\"")));
+        }
+        let (view, mut changed) = (Arc::new(View { sql, columns, needs }), scope.catalog.clone());
+        drop(prepared);
+        let object =
+            if materialized { self.materialize(&unbound, &key, view, &creation).await? } else { Object::View(view) };
+        let count = object.table().map(|table| table.rows());
+        changed.put(key.clone(), spelling(&creation.path), object);
+        self.commit_creation(scope, changed, &key, creation.existing).await?;
+        Ok(count.map_or_else(Rows::none, Rows::changed))
+    }
+
+    pub(super) async fn drop_all(
+        &self,
+        scope: &Scope<'_>,
+        kind: Kind,
+        paths: &[Path],
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<()> {
+        if let (Kind::Table, [path]) = (kind, paths)
+            && let Ok(Place::Remote(source, name)) = scope.catalog.locate(path)
+        {
+            return self.drop_remote(&self.destination(source, name)?, if_exists).await;
+        }
+        self.change(|catalog| paths.iter().try_for_each(|path| drop_one(catalog, kind, path, if_exists, cascade))).await
+    }
+}
+
+fn drop_one(catalog: &mut Catalog, kind: Kind, path: &[Name], if_exists: bool, cascade: bool) -> Result<()> {
+    let key = match (kind, path) {
+        (Kind::Source, [name]) if !if_exists => catalog.source(&name.text).map(|_| Key::top(&name.text))?,
+        (Kind::Source | Kind::Schema, _) => Key::top(&path.iter().join(".")),
+        (_, [schema, _]) if if_exists && catalog.locate(&[schema.clone(), schema.clone()]).is_err() => return Ok(()),
+        (Kind::Table, _) if let Place::Remote(source, _) = catalog.locate(path)? => {
+            return Err(Error::invalid(format!(
+                "a table of source \"{}\" is dropped in a statement of its own",
+                source.name
+            )));
+        }
+        _ => catalog.key(path)?,
     };
-    rows.and_then(|batch| std::future::ready(fit(batch))).try_collect().await
+    if kind == Kind::Schema && catalog.get(&key).is_none() && catalog.has_schema(&key.name) {
+        return Err(Error::invalid(format!("schema \"{key}\" is built in, and cannot be dropped")));
+    } else if if_exists && catalog.get(&key).is_none() {
+        return Ok(());
+    }
+    catalog.expect(&key, kind)?;
+    if kind == Kind::Schema && !cascade && catalog.in_schema(&key.name).next().is_some() {
+        return Err(Error::invalid(format!("schema \"{key}\" is not empty; add CASCADE to drop all in it")));
+    }
+    catalog.drop_object(&key, cascade);
+    Ok(())
+}
+
+pub(super) fn alter(
+    catalog: &mut Catalog,
+    kind: Kind,
+    path: &[Name],
+    if_exists: bool,
+    action: Alteration,
+    other: &[Name],
+) -> Result<()> {
+    let key = catalog.key(path)?;
+    if if_exists && catalog.get(&key).is_none() {
+        return Ok(());
+    }
+    let object = catalog.expect(&key, kind)?.clone();
+    if action == Alteration::Swap {
+        let other = catalog.key(other)?;
+        let partner = catalog.expect(&other, kind)?.clone();
+        if key.is_temp() != other.is_temp() {
+            return Err(Error::invalid("a TEMP table and a shared one cannot be swapped; use PROMOTE AS"));
+        } else if catalog.dependents(&key).contains(&other) && kind != Kind::Table
+            || catalog.dependents(&other).contains(&key)
+        {
+            return Err(Error::invalid(format!(
+                "one of \"{key}\" and \"{other}\" reads the other, and would read itself"
+            )));
+        }
+        catalog.update(&key, partner);
+        catalog.update(&other, object);
+        return Ok(());
+    } else if action == Alteration::Promote && !key.is_temp() {
+        return Err(Error::invalid(format!("\"{key}\" is shared already; use RENAME TO or SWAP WITH")));
+    }
+    catalog.remove(&key);
+    let target = match (action, other) {
+        (Alteration::Promote, [name]) => Key::new(DEFAULT_SCHEMA, &name.text),
+        (Alteration::Rename, [name]) if key.schema != DEFAULT_SCHEMA && !key.is_temp() => {
+            Key::new(&key.schema, &name.text)
+        }
+        _ => catalog.new_key(other, action == Alteration::Rename && key.is_temp())?,
+    };
+    if target.is_temp() && !key.is_temp() {
+        return Err(Error::invalid("a shared table cannot become a TEMP one"));
+    }
+    catalog.admits(&target, kind, if action == Alteration::Promote { Existing::Replace } else { Existing::Refuse })?;
+    catalog.put(target, spelling(other), object);
+    Ok(())
 }

@@ -1,32 +1,46 @@
 //! Runs statements.
 
 mod define;
+pub(crate) mod fit;
 mod inspect;
-mod select;
+mod rows;
+pub(crate) mod select;
+mod transaction;
+mod write_back;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use farjoin_connector::{Connector, Name, RemoteStatement};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use sqlparser::ast;
 
-use crate::catalog::Object;
-use crate::catalog::local::LocalTable;
-use crate::catalog::source::Source;
-use crate::catalog::system::History;
-use crate::exec::run::Tracer;
+use crate::catalog::source::{Source, SourceOptions};
+use crate::catalog::{Catalog, Kind, Object};
+use crate::exec::run::SessionHandles;
 use crate::settings::{Setting, Settings};
 use crate::statement::bind::Parameters;
-use crate::statement::{self, Existing, QueryText, Statement};
-use crate::{Database, Error, Query, Result, Rows, Script, files};
+use crate::statement::{self, Existing, Statement};
+use crate::store::{Layout, Table};
+use crate::{Database, Error, Progress, Query, Result, Rows, Script, files};
+pub(crate) use inspect::plan_rows;
+pub(crate) use rows::mark;
+pub use transaction::TransactionState;
 
 /// One user's connection to a [`Database`]. It needs a Tokio runtime, and never prints or exits.
 pub struct Session {
-    database: Database,
+    pub(crate) database: Database,
     settings: Mutex<Settings>,
-    history: Arc<History>,
-    tracer: Mutex<Option<Tracer>>,
+    pub(crate) handles: SessionHandles,
+    standing: Mutex<transaction::Standing>,
+}
+
+/// What one statement works from.
+#[derive(Clone)]
+pub(crate) struct Scope<'a> {
+    pub catalog: Catalog,
+    pub settings: Settings,
+    pub parameters: &'a Parameters,
 }
 
 impl std::fmt::Debug for Session {
@@ -37,13 +51,14 @@ impl std::fmt::Debug for Session {
 
 impl Session {
     pub(crate) fn new(database: Database) -> Self {
-        Self { database, settings: Mutex::default(), history: Arc::default(), tracer: Mutex::default() }
+        let (settings, handles, standing) = Default::default();
+        Self { database, settings, handles, standing }
     }
 
     /// Runs a script of statements up to its first error, and discards their rows.
     pub async fn execute(&self, script: &str) -> Result<()> {
         for statement in Script::new(script) {
-            futures::TryStreamExt::try_for_each(self.query(statement).stream().await?, async |_| Ok(())).await?;
+            self.query(statement).stream().await?.try_for_each(async |_| Ok(())).await?;
         }
         Ok(())
     }
@@ -54,76 +69,109 @@ impl Session {
     }
 
     /// Makes these rows a table, in place of any other of that name. There must be at least one batch, for the columns.
-    pub fn register_batches(&self, name: &str, batches: Vec<RecordBatch>) -> Result<()> {
-        let first = batches.first().ok_or_else(|| {
+    ///
+    /// As `temp.name` it is this session's alone.
+    pub async fn register_batches(&self, name: &str, batches: Vec<RecordBatch>) -> Result<()> {
+        let schema = batches.first().map(RecordBatch::schema).ok_or_else(|| {
             Error::invalid("register_batches needs a batch, even an empty one, for the table's columns")
         })?;
-        if batches.iter().any(|batch| batch.schema_ref().fields() != first.schema_ref().fields()) {
+        if batches.iter().any(|batch| batch.schema_ref().fields() != schema.fields()) {
             return Err(Error::invalid(format!("the batches for table \"{name}\" do not all have the same columns")));
         }
-        let table =
-            Object::Table(Arc::new(LocalTable { batches: batches.clone(), ..LocalTable::new(first.schema())? }));
-        self.database.0.change(|catalog| {
-            catalog.put(&name.split('.').map(Name::unquoted).collect::<Vec<_>>(), table, Existing::Replace)
+        let (path, settings): (Vec<_>, _) = (name.split('.').map(Name::unquoted).collect(), self.settings());
+        let mut table = Table::new(Layout::new(schema.fields(), Vec::new(), Vec::new(), settings.time_zone.clone())?);
+        let fit = fit::Fit::whole(&schema, Arc::clone(table.schema()), settings.time_zone.clone())?;
+        let rows = stream::iter(batches).map(|batch| fit.apply(&batch));
+        table.append(self.loader(&table, &self.state(&settings)?)?.load(rows.boxed()).await?);
+        self.change(|catalog| {
+            let key = catalog.new_key(&path, false)?;
+            catalog.admits(&key, Kind::Table, Existing::Replace)?;
+            catalog.put(key, name.rsplit('.').next().unwrap_or(name), Object::plain(table.clone()));
+            Ok(())
         })
+        .await
     }
 
-    /// Attaches a source through a connector of your own.
+    /// Attaches a source through a connector of your own, in place of any other of that name.
     pub async fn attach(&self, name: &str, connector: Arc<dyn Connector>) -> Result<()> {
-        self.add_source(Source::new(name, connector, &Vec::new())?, Existing::Refuse).await
+        let source = Source::new(name, connector, SourceOptions::new(&Vec::new())?, &self.database.0.prompt);
+        self.add_source(source, Existing::Replace).await
     }
 
     /// Has this called for each remote statement as it ends, while `SET trace = on`.
     pub fn on_trace(&self, tracer: impl Fn(&RemoteStatement) + Send + Sync + 'static) {
-        *self.tracer.lock() = Some(Arc::new(tracer));
+        *self.handles.tracer.lock() = Some(Arc::new(tracer));
     }
 
     /// The rows of `system.remote_queries`.
     pub fn remote_statements(&self) -> Vec<RemoteStatement> {
-        self.history.statements()
+        self.handles.history.statements()
+    }
+
+    /// How far the latest statement has come. Another task may ask while it runs.
+    pub fn progress(&self) -> Progress {
+        self.handles.meter.read()
     }
 
     pub(crate) fn settings(&self) -> Settings {
         self.settings.lock().clone()
     }
 
-    /// Connects once, so that a wrong address fails here and not in some later query.
-    async fn add_source(&self, source: Source, existing: Existing) -> Result<()> {
-        if existing != Existing::Keep || self.database.0.catalog().source(&Name::unquoted(&*source.name)).is_err() {
-            source.pool.get(Arc::new(drop)).await.map_err(|error| source.failure(error))?;
-            source.pool.settled().await;
-        }
-        self.database.0.change(|catalog| catalog.attach(source, existing))
+    pub(crate) async fn run(&self, sql: &str, parameters: &Parameters) -> Result<Rows> {
+        self.handles.meter.restart();
+        let statement = statement::parse(sql).inspect_err(|_| drop(self.attempt(true)))?;
+        let command = statement.command();
+        let mut rows = if let Statement::Transaction(step) = statement {
+            self.step(step).await.map(|()| Rows::none())?
+        } else {
+            let attempt = self.attempt(statement.only_reads())?;
+            let scope = Scope { catalog: self.catalog()?, settings: self.settings(), parameters };
+            self.dispatch(statement, &scope).await.inspect(|_| attempt.succeeded())?
+        };
+        rows.command = command;
+        Ok(rows)
     }
 
-    pub(crate) async fn run(&self, sql: &str, parameters: &Parameters) -> Result<Rows> {
-        let (statement, spellings) = statement::parse(sql)?;
-        let text = |query| QueryText { query, spellings: Arc::clone(&spellings) };
+    async fn dispatch(&self, statement: Statement, scope: &Scope<'_>) -> Result<Rows> {
+        let done = |()| Rows::none();
         match statement {
-            Statement::Attach { address, name, options, existing } => {
-                self.add_source(Source::at(&name.text, &address, &options)?, existing).await?
-            }
-            Statement::Detach { name, if_exists } => {
-                self.database.0.change(|catalog| catalog.detach(&name, if_exists))?
-            }
+            Statement::Query(query) => self.bind(scope, query, None).await?.rows().await,
+            Statement::Describe(query) => self.describe(scope, query).await,
+            Statement::Explain { query, analyze, verbose } => self.explain(scope, query, analyze, verbose).await,
             Statement::Set { name, value } => {
-                Setting::named(&name)?.set(&mut self.settings.lock(), value.as_deref())?
+                Setting::named(&name)?.set(&mut self.settings.lock(), value.as_deref()).map(done)
             }
-            Statement::Show(name) => return self.show(name.as_deref()),
-            Statement::ShowTables { from } => return self.show_tables(&from).await,
+            Statement::Show(name) => self.show(name.as_deref()),
+            Statement::ShowTables { from } => self.show_tables(scope, &from).await,
+            Statement::ShowSchemas { from } => self.show_schemas(scope, from.as_ref()).await,
             Statement::Copy { query, path, options } => {
                 let target = files::write::Target::new(&path, &options)?;
-                target.write(self.bind(text(query), parameters, None).await?.rows().await?).await?;
+                let rows = self.bind(scope, query, None).await?.rows().await?;
+                target.write(rows, &self.handles.meter).await.map(Rows::changed)
             }
-            Statement::Sql(statement) => match *statement {
-                ast::Statement::Query(query) => return self.bind(text(query), parameters, None).await?.rows().await,
-                ast::Statement::ExplainTable { table_name, .. } => {
-                    return self.describe(text(statement::select_all(table_name)), parameters).await;
-                }
-                explain @ ast::Statement::Explain { .. } => return self.explain(explain, &spellings, parameters).await,
-                other => self.define(other, &spellings, parameters).await?,
-            },
+            Statement::Transaction(step) => self.step(step).await.map(done),
+            Statement::Attach { address, name, options, existing } => {
+                self.attach_at(scope, &name.text, &address, &options, existing).await.map(done)
+            }
+            Statement::CreateSchema { name, existing } => self.create_schema(&name, existing).await.map(done),
+            Statement::CreateTable(new) => self.create_table(scope, *new).await,
+            Statement::CreateView(new) => self.create_view(scope, *new).await,
+            Statement::Drop { kind, paths, if_exists, cascade } => {
+                self.drop_all(scope, kind, &paths, if_exists, cascade).await.map(done)
+            }
+            Statement::Alter { kind, path, if_exists, action, other } => {
+                self.change(|catalog| define::alter(catalog, kind, &path, if_exists, action, &other)).await.map(done)
+            }
+            Statement::Insert { path, columns, query } => {
+                self.insert(scope, &path, &columns, query).await.map(Rows::changed)
+            }
+            Statement::Update { path, columns, query } => {
+                self.update(scope, &path, &columns, query).await.map(Rows::changed)
+            }
+            Statement::Delete { path, query } => self.delete(scope, &path, query).await.map(Rows::changed),
+            Statement::Truncate(paths) => self.change(|catalog| rows::truncate(catalog, &paths)).await.map(done),
+            Statement::Checkpoint => self.checkpoint(scope).await.map(done),
+            Statement::Refresh(refresh) => self.refresh(scope, refresh).await,
         }
-        Ok(Rows::none())
     }
 }

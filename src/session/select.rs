@@ -5,29 +5,33 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use futures::{TryStreamExt, stream};
 
-use super::Session;
-use crate::catalog::local::relabel;
-use crate::exec::run::RunGuard;
+use super::{Scope, Session};
+use crate::exec::relabel;
+use crate::exec::run::{Run, RunGuard};
+use crate::settings::Settings;
 use crate::statement::QueryText;
-use crate::statement::bind::{Binder, Bound, Parameters};
+use crate::statement::bind::{Binder, Bound};
 use crate::{Error, Result, Rows, planner, semantics};
 
 /// A query whose tables are known, with a transaction open at each of its sources.
-pub(super) struct Prepared {
+pub(crate) struct Prepared {
     run: RunGuard,
-    state: SessionState,
-    bound: Bound,
+    pub state: SessionState,
+    pub bound: Bound,
 }
 
 impl Session {
-    pub(super) fn start(&self) -> Result<(RunGuard, SessionState)> {
-        let settings = self.settings();
+    pub(crate) fn start(&self, settings: &Settings) -> RunGuard {
+        RunGuard::new(settings.clone(), self.handles.clone())
+    }
+
+    pub(crate) fn state(&self, settings: &Settings) -> Result<SessionState> {
         let mut config = SessionConfig::new()
             .with_target_partitions(settings.threads.get())
             .with_create_default_catalog_and_schema(false);
@@ -49,23 +53,17 @@ impl Session {
             .with_runtime_env(runtime);
         let mut state = state.build();
         state.mark_start_execution();
-        Ok((RunGuard::new(settings, Arc::clone(&self.history), self.tracer.lock().clone()), state))
+        Ok(state)
     }
 
     /// A pooled connection may have died unseen, or a table been altered this very moment. Nothing
     /// has been read yet, so that is tried once more.
-    pub(super) async fn bind(
-        &self,
-        text: QueryText,
-        parameters: &Parameters,
-        target: Option<SchemaRef>,
-    ) -> Result<Prepared> {
+    pub(crate) async fn bind(&self, scope: &Scope<'_>, text: QueryText, target: Option<SchemaRef>) -> Result<Prepared> {
         let mut retried = false;
         loop {
-            let ((run, state), catalog) = (self.start()?, self.database.0.catalog());
-            let bound = Binder { catalog: &catalog, state: &state, run: &run.0, parameters }
-                .bind(text.clone(), target.clone())
-                .await;
+            let (run, state) = (self.start(&scope.settings), self.state(&scope.settings)?);
+            let binder = Binder { catalog: &scope.catalog, state: &state, run: &run.0, parameters: scope.parameters };
+            let bound = binder.bind(text.clone(), target.clone()).await;
             match bound {
                 Err(error) if error.is_transient() && !retried && run.0.connected().next().is_some() => {
                     run.0.connected().for_each(|source| source.pool.close_idle());
@@ -94,19 +92,43 @@ impl Prepared {
         Ok(self.spelled(analyzed.schema().as_arrow()))
     }
 
-    pub async fn plans(&self) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
-        let logical = planner::plan(self.bound.plan.clone(), &self.state, &self.run.0).await?;
-        let physical = planner::physical_plan(&logical, &self.state, &self.run.0).await?;
+    pub fn run(&self) -> &Arc<Run> {
+        &self.run.0
+    }
+
+    /// The ranks of the sources that it reads.
+    pub fn sources(&self) -> Vec<u64> {
+        self.run.0.connected().map(|source| source.rank).collect()
+    }
+
+    /// Decides what each source is asked, for the bound plan or one that is built on it.
+    pub async fn place(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(planner::placed(planner::optimized(&plan, &self.state)?, &self.state, self.run()).await?)
+    }
+
+    pub async fn plans(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
+        let logical = self.place(plan).await?;
+        let physical = planner::physical_plan(&logical, &self.state, self.run()).await?;
         Ok((logical, physical))
     }
 
+    /// Runs a placed plan and keeps the transactions open, for another on the same snapshot.
+    pub async fn batches(&self, placed: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+        Ok(execute_stream(planner::physical_plan(placed, &self.state, self.run()).await?, self.state.task_ctx())?)
+    }
+
     pub async fn rows(self) -> Result<Rows> {
-        let (_, physical) = self.plans().await?;
+        let (_, physical) = self.plans(self.bound.plan.clone()).await?;
         self.execute(physical)
     }
 
     pub fn execute(self, plan: Arc<dyn ExecutionPlan>) -> Result<Rows> {
         let schema = self.spelled(&plan.schema());
+        self.run.0.handles.meter.note(|done| {
+            if done.stage == "planning" {
+                done.stage = "running".to_owned()
+            }
+        });
         let batches = execute_stream(plan, self.state.task_ctx())?;
         let batches =
             stream::try_unfold((batches, self.run, Arc::clone(&schema)), |(mut batches, run, schema)| async move {

@@ -37,7 +37,7 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
         deepest: usize,
     }
     let mut levels = vec![Level::default()];
-    let mut relations = 0;
+    let (mut relations, mut froms) = (0, 0);
     for token in tokens {
         let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
         let open = levels.len();
@@ -53,6 +53,7 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
                 levels[open - 2].deepest_inner = levels[open - 2].deepest_inner.max(depth);
             }
             (Token::Comma, _) | (_, Keyword::WHEN | Keyword::FROM | Keyword::WHERE) => {
+                froms += usize::from(keyword == Keyword::FROM);
                 (level.chain, level.deepest_inner) = (0, 0)
             }
             (_, Keyword::SELECT | Keyword::JOIN | Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT) => {
@@ -72,7 +73,7 @@ pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
             return Err(too_large("operators in one expression; use IN or a table for a long list", MAX_CHAIN));
         } else if levels.len() > MAX_NESTING {
             return Err(too_large("levels of nesting", MAX_NESTING));
-        } else if relations > MAX_RELATIONS {
+        } else if relations > MAX_RELATIONS || froms > 4 * MAX_RELATIONS {
             return Err(too_large("SELECTs and joins", MAX_RELATIONS));
         }
     }

@@ -16,7 +16,17 @@ use crate::settings::{bad_value, switch};
 use crate::{Error, Result};
 
 /// Table functions that farjoin resolves itself.
-pub(super) const TABLE_FUNCTIONS: [&str; 4] = ["read_csv", "read_json", "read_parquet", "remote_query"];
+pub(super) const TABLE_FUNCTIONS: [&str; 9] = [
+    "read_arrow",
+    "read_csv",
+    "read_excel",
+    "read_json",
+    "read_parquet",
+    "read_sas",
+    "read_tsv",
+    "read_xlsx",
+    "remote_query",
+];
 
 #[derive(Debug)]
 pub(super) enum Target {
@@ -31,6 +41,7 @@ pub(super) struct Reference {
     /// The folded name that its columns go by.
     pub alias: String,
     pub large: bool,
+    pub with_row_ids: bool,
 }
 
 pub(super) fn number_of(name: &ObjectName) -> Option<usize> {
@@ -102,8 +113,8 @@ impl Finder<'_> {
         self.expanded += 1;
         super::limits::check_expanded(self.expanded)?;
         let depth = self.selects.len();
-        let (name, alias, args) = match factor {
-            TableFactor::Table { name, alias, args, .. } => (name, alias, args),
+        let (name, alias, args, with_row_ids) = match factor {
+            TableFactor::Table { name, alias, args, with_ordinality, .. } => (name, alias, args, *with_ordinality),
             TableFactor::Derived { alias: Some(alias), .. } | TableFactor::NestedJoin { alias: Some(alias), .. } => {
                 self.hintable.push(Hintable {
                     names: vec![alias.name.value.clone()],
@@ -149,7 +160,7 @@ impl Finder<'_> {
         if let Some(target) = target {
             *name = ObjectName::from(vec![Ident::with_quote('[', self.references.len().to_string())]);
             references = self.references.len()..self.references.len() + 1;
-            self.references.push(Reference { target, alias: alias.clone(), large: false });
+            self.references.push(Reference { target, alias: alias.clone(), large: false, with_row_ids });
         }
         if hint.is_some() {
             *args = None;

@@ -6,9 +6,9 @@ use std::ops::ControlFlow;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use sqlparser::ast::{
-    CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, UnaryOperator, Value,
-    VisitMut, VisitorMut,
+    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentList, FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
+    UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::bind::Parameters;
@@ -94,6 +94,27 @@ fn is_float(expr: &Expr) -> bool {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } | Expr::Nested(expr) => is_float(expr),
         _ => false,
     }
+}
+
+fn is_arithmetic(operator: &BinaryOperator) -> bool {
+    use BinaryOperator::*;
+    matches!(operator, Plus | Minus | Multiply | Divide | Modulo)
+}
+
+/// `'no. ' || n + 1` adds first. The parser binds `||` as tightly as `*`.
+#[recursive::recursive]
+fn within_concatenation(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    use BinaryOperator::StringConcat;
+    let (left, op, right) = match (left, right) {
+        (Expr::BinaryOp { left: first, op: StringConcat, right: last }, right) => {
+            (*first, StringConcat, within_concatenation(*last, op, right))
+        }
+        (left, Expr::BinaryOp { left: first, op: StringConcat, right: last }) => {
+            (within_concatenation(left, op, *first), StringConcat, *last)
+        }
+        (left, right) => (left, op, right),
+    };
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
 impl VisitorMut for Rewriter<'_> {
@@ -191,6 +212,11 @@ impl VisitorMut for Rewriter<'_> {
             {
                 let operand = std::mem::replace(&mut **operand, Expr::value(Value::Null));
                 *expr = call(crate::semantics::cast::WRITTEN, [operand, expr.clone()]);
+                return ControlFlow::Continue(());
+            }
+            Expr::BinaryOp { left, op, right } if is_arithmetic(op) => {
+                let [left, right] = [left, right].map(|side| std::mem::replace(&mut **side, Expr::value(Value::Null)));
+                *expr = within_concatenation(left, op.clone(), right);
                 return ControlFlow::Continue(());
             }
             Expr::Value(value) => {

@@ -29,6 +29,15 @@ impl fmt::Debug for Secret {
     }
 }
 
+fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Whether a value is one `${NAME}` and nothing else, and so tells no secret.
+pub fn is_variable(value: &str) -> bool {
+    value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(is_name)
+}
+
 /// Replaces each `${NAME}` with that environment variable.
 ///
 /// Call it on one value of a parsed address, so that a variable cannot add further options.
@@ -37,7 +46,6 @@ pub fn expand_variables(value: &str) -> Result<String> {
     let mut rest = value;
     while let Some((before, after)) = rest.split_once("${") {
         expanded.push_str(before);
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match after.split_once('}') {
             Some((name, tail)) if is_name(name) => {
                 let missing = |_| Error::Address(format!("the environment variable {name} is not set"));

@@ -1,6 +1,7 @@
 //! What a connector implements.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -9,7 +10,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
 use crate::query::Select;
-use crate::{Column, Dialect, Error, Result, TableEntry};
+use crate::{Column, Dialect, Error, Load, Result, Secret, TableEntry};
 
 /// The rows of one statement. A stream that ends without an error has delivered all of them.
 pub type Batches<'a> = BoxStream<'a, Result<RecordBatch>>;
@@ -56,6 +57,17 @@ pub enum Layout {
 pub trait Connector: Debug + Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Connection>>;
 
+    /// The same database under this password, for one whose `connect` can fail with [`Error::NeedsPassword`].
+    fn with_password(&self, _password: Secret) -> Option<Arc<dyn Connector>> {
+        None
+    }
+
+    /// An address that `ATTACH` takes for this database from any folder, with no literal password in it.
+    /// A source that has none is forgotten when the program ends.
+    fn stored_address(&self) -> Option<String> {
+        None
+    }
+
     /// Whether the database is on this machine, where moving a row costs only processor time.
     fn is_nearby(&self) -> bool {
         false
@@ -78,6 +90,16 @@ pub trait Connection: Send {
     }
 
     fn fetch(&mut self, request: Request) -> Batches<'_>;
+
+    /// The statement that [`load`](Self::load) runs.
+    fn load_statement(&self, load: &Load) -> String {
+        load.insert(self.dialect())
+    }
+
+    /// Inserts rows in bulk, inside the open transaction.
+    async fn load(&mut self, _load: &Load, _batches: Batches<'_>) -> Result<()> {
+        Err(Error::refused("it cannot be written to"))
+    }
 
     /// The columns that the user's own SQL would return, and the statement that fetches them.
     async fn describe(&mut self, sql: &str) -> Result<(Vec<Column>, String)>;

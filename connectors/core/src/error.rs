@@ -17,6 +17,9 @@ pub enum Error {
     /// The address or the credentials need correcting.
     #[error("{0}")]
     Address(String),
+    /// The source wants a password, and the address has none.
+    #[error("{0}")]
+    NeedsPassword(String),
     /// The source refused a statement.
     #[error("{message}{}", sqlstate.as_ref().map(|code| format!(" (SQLSTATE {code})")).unwrap_or_default())]
     Refused { message: String, sqlstate: Option<String> },

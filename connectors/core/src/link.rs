@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use tokio::sync::watch;
 
 use crate::dialect::KeyTable;
 use crate::pool::Slot;
 use crate::query::{Alias, Form, Relation, Select, Set};
-use crate::{Batches, Connection, Dialect, Error, Log, Purpose, RemoteStatement, Request, Result, Row, literal};
+use crate::{Batches, Connection, Dialect, Error, Load, Log, Purpose, RemoteStatement, Request, Result, Row, literal};
 
 pub struct Link {
     source: Arc<str>,
@@ -26,6 +26,8 @@ struct Loan {
     busy: bool,
     /// Statements that undo this loan, to be run last first.
     undo: Vec<String>,
+    /// The same for what would outlast the connection. Any of them may fail.
+    ensured: Vec<String>,
     holds_commits: bool,
     /// Set when a statement fails outside our transaction. A driver may have left one of its own aborted.
     tainted: bool,
@@ -43,6 +45,13 @@ impl Loan {
             self.connection.abort().await;
         } else {
             *self.slot.get_mut() = Some(self.connection);
+        }
+        if let Some(pool) = Slot::pool(&self.slot).filter(|_| !self.ensured.is_empty())
+            && let Ok(mut connection) = pool.manager().0.connect().await
+        {
+            while let Some(sql) = self.ensured.pop() {
+                let _ = connection.rows(&[sql]).await;
+            }
         }
     }
 }
@@ -80,6 +89,7 @@ impl Link {
                 slot,
                 busy: false,
                 undo: Vec::new(),
+                ensured: Vec::new(),
                 holds_commits: false,
                 tainted: false,
                 _lent: lent,
@@ -151,6 +161,33 @@ impl Link {
         self.loan().undo.push(sql.into());
     }
 
+    /// Takes back the latest deferred statement.
+    pub(crate) fn forget_deferred(&mut self) {
+        self.loan().undo.pop();
+    }
+
+    /// Has a statement tried after the link is dropped, on a connection of its own.
+    pub(crate) fn ensure(&mut self, sql: String) {
+        self.loan().ensured.push(sql);
+    }
+
+    pub(crate) fn forget_ensured(&mut self) {
+        self.loan().ensured.clear();
+    }
+
+    pub(crate) async fn load(&mut self, load: &Load, batches: Batches<'_>) -> Result<usize> {
+        let mut entry = self.entry(Purpose::Write, self.connection().load_statement(load), 0);
+        let batches = batches.inspect_ok(|batch| {
+            entry.statement.rows += batch.num_rows();
+            entry.statement.bytes += used_bytes(batch);
+        });
+        let loan = self.loan();
+        loan.busy = true;
+        loan.connection.load(load, batches.boxed()).await?;
+        loan.busy = false;
+        Ok(entry.statement.rows)
+    }
+
     pub fn fetch(&mut self, request: Request, keys: usize) -> Batches<'_> {
         let entry = self.entry(Purpose::Scan, request.sql.clone(), keys);
         let Loan { connection, busy, .. } = self.loan();
@@ -198,6 +235,7 @@ impl Link {
     }
 }
 
-fn used_bytes(batch: &RecordBatch) -> usize {
+/// The size of these rows, and not of the buffers that they may be a slice of.
+pub fn used_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or_default()).sum()
 }

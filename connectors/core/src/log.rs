@@ -13,6 +13,8 @@ pub enum Purpose {
     Scan,
     /// Loading keys into a temporary table.
     Stage,
+    /// Changing a table.
+    Write,
 }
 
 impl fmt::Display for Purpose {
@@ -22,6 +24,7 @@ impl fmt::Display for Purpose {
             Self::Probe => "probe",
             Self::Scan => "scan",
             Self::Stage => "stage",
+            Self::Write => "write",
         })
     }
 }

@@ -48,3 +48,10 @@ pub struct TableName {
     pub schema: Option<Name>,
     pub table: Name,
 }
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        self.table.fmt(f)
+    }
+}

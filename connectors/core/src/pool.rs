@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::{Connection, Connector, Error, Link, Log, Result};
 
-pub(crate) struct Manager(Arc<dyn Connector>);
+pub(crate) struct Manager(pub Arc<dyn Connector>);
 
 /// A place in the pool. It is empty once its connection has been aborted.
 pub(crate) type Slot = managed::Object<Manager>;

@@ -87,7 +87,7 @@ pub fn parse_date(text: &str) -> Option<i32> {
     }
 }
 
-/// Reads `2024-03-01[ 12:30[:00[.5]][Z|+02:00]][ BC]` as microseconds since 1970 in UTC.
+/// Reads `2024-03-01[ 12:30[:00[.5]][Z|+02[:00]]][ BC]` as microseconds since 1970 in UTC.
 pub fn parse_timestamp(text: &str) -> Option<i64> {
     match text {
         "infinity" => return Some(i64::MAX),
@@ -103,7 +103,10 @@ pub fn parse_timestamp(text: &str) -> Option<i64> {
     let (time, offset) = match time.find(['Z', '+', '-']).map(|at| time.split_at(at)) {
         None => (time, 0),
         Some((time, "Z")) => (time, 0),
-        Some((time, zone)) => (time.trim_end(), parse_time(&zone[1..])? * if zone.starts_with('-') { -1 } else { 1 }),
+        Some((time, zone)) => {
+            let hours = || Some(i64::from(number(&zone[1..], 2..=2).filter(|hours| *hours < 24)?) * 3_600_000_000);
+            (time.trim_end(), parse_time(&zone[1..]).or_else(hours)? * if zone.starts_with('-') { -1 } else { 1 })
+        }
     };
     let midnight = date.and_time(chrono::NaiveTime::MIN).and_utc().timestamp_micros();
     parts.next().is_none().then_some(midnight + parse_time(time)? - offset)

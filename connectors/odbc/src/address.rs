@@ -1,6 +1,6 @@
 //! ODBC connection strings: `key=value;key={value with ; in it}`.
 
-use farjoin_connector::{Error, Result, Secret, expand_variables};
+use farjoin_connector::{Error, Result, Secret, expand_variables, is_variable};
 use itertools::Itertools;
 
 /// The attributes in their order. Any value may be a secret.
@@ -50,23 +50,44 @@ impl Address {
     }
 
     pub fn connection_string(&self) -> Secret {
-        let written = |(key, value): &(String, Secret)| match value.expose() {
-            value if value.contains([';', '{', '}']) || value.trim() != value => {
-                format!("{key}={{{}}}", value.replace('}', "}}"))
-            }
-            value => format!("{key}={value}"),
+        Secret::new(self.0.iter().map(|(key, value)| written(key, value.expose())).join(";"))
+    }
+
+    pub fn has_secret(&self) -> bool {
+        self.0.iter().any(|(key, _)| is_secret(key))
+    }
+
+    /// A string that [`parse`](Self::parse) reads. A credential stays only if it is a variable.
+    pub fn without_secrets(&self) -> String {
+        let kept = |(key, value): &(String, Secret)| match value.expose() {
+            value if is_secret(key) && !is_variable(value) => None,
+            value if value.contains("${") && !value.contains(';') => Some(format!("{key}={value}")),
+            value => Some(written(key, value)),
         };
-        Secret::new(self.0.iter().map(written).join(";"))
+        self.0.iter().filter_map(kept).join(";")
     }
 
     /// Removes the credentials from a message that a driver wrote.
     pub fn scrub(&self, message: &str) -> String {
-        let is_secret =
-            |key: &str| ["pwd", "pass", "token", "secret", "key"].iter().any(|part| key.to_lowercase().contains(part));
         self.0
             .iter()
             .filter(|(key, _)| is_secret(key))
             .fold(message.to_owned(), |message, (_, value)| value.scrub(&message))
+    }
+}
+
+/// The path of a key's file is none, and the password of that file is one.
+fn is_secret(key: &str) -> bool {
+    let key = key.to_lowercase();
+    ["pwd", "pass", "token", "secret", "key"].iter().any(|part| key.contains(part))
+        && !["file", "path", "sslkey"].iter().any(|end| key.ends_with(end))
+}
+
+fn written(key: &str, value: &str) -> String {
+    if value.contains([';', '{', '}']) || value.trim() != value {
+        format!("{key}={{{}}}", value.replace('}', "}}"))
+    } else {
+        format!("{key}={value}")
     }
 }
 
@@ -99,6 +120,7 @@ mod tests {
             (Some("My Driver"), Some("a;b}c=d"), Some("${WHO}"))
         );
         assert_eq!(address.connection_string().expose(), "Driver=My Driver;PWD={a;b}}c=d};UID={${WHO}}};x=1");
+        assert_eq!(address.without_secrets(), "Driver=My Driver;UID=${WHO};x=1");
         assert_eq!(address.scrub("login a;b}c=d refused"), "login *** refused");
         Ok(())
     }

@@ -7,9 +7,10 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use farjoin_connector::query::Select;
 use farjoin_connector::{
-    Batches, Column, Connection, Dialect, Error, Layout, Request, Result, Row, TableEntry, blocking_batches,
+    Batches, Column, Connection, Dialect, Error, Layout, Load, Request, Result, Row, TableEntry, blocking_batches,
     run_blocking,
 };
+use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use odbc_api::handles::{AsStatementRef, Statement, StatementImpl};
 use odbc_api::{ConnectionOptions, Cursor, Preallocated, sys};
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 
 use crate::address::Address;
 use crate::profile::{self, Profile};
-use crate::{describe, failure, fetch, registry};
+use crate::{describe, failure, fetch, insert, registry};
 
 const LOGIN_SECONDS: u32 = 10;
 /// A request to cancel is lost if it overtakes its statement, so it is repeated this often, this far apart.
@@ -56,12 +57,22 @@ impl Session {
     fn with_statement<T>(&self, work: impl FnOnce(&mut Preallocated<StatementImpl<'_>>) -> Result<T>) -> Result<T> {
         let connection = self.connection.lock();
         let mut statement = connection.preallocate().map_err(failure)?;
+        self.watch(&connection, &mut statement, work)
+    }
+
+    /// Runs work on a statement, which can be cancelled meanwhile.
+    fn watch<S: AsStatementRef, T>(
+        &self,
+        connection: &odbc_api::Connection,
+        statement: &mut S,
+        work: impl FnOnce(&mut S) -> Result<T>,
+    ) -> Result<T> {
         match &mut *self.state.lock() {
             State::Aborted => return Err(Error::unreachable("the statement was cancelled")),
             state => *state = State::Running(statement.as_stmt_ref().as_sys().0.expose_provenance()),
         }
         let _running = Running(&self.state);
-        match work(&mut statement) {
+        match work(statement) {
             Err(Error::Refused { message, .. }) if connection.is_dead().unwrap_or_default() => {
                 Err(Error::unreachable(format!("the link broke: {message}")))
             }
@@ -104,8 +115,11 @@ impl OdbcConnection {
                     address.scrub(error.to_string().trim_start_matches("the link broke: "))
                 );
                 // PostgreSQL's driver gives a refusal the state of a broken link, and passes on the server's word for it.
-                if matches!(error, Error::Unreachable { .. }) && !message.contains("FATAL") {
+                let is_refusal = message.contains("FATAL") || message.contains("no password");
+                if matches!(error, Error::Unreachable { .. }) && !is_refusal {
                     Error::unreachable(message)
+                } else if !address.has_secret() && ["28000", "28P01", "password"].iter().any(|s| message.contains(s)) {
+                    Error::NeedsPassword(message)
                 } else {
                     Error::Address(message)
                 }
@@ -160,6 +174,21 @@ impl Connection for OdbcConnection {
                 fetch::send_rows(cursor, request.schema, &profile, &sender)
             })
         })
+    }
+
+    async fn load(&mut self, load: &Load, mut batches: Batches<'_>) -> Result<()> {
+        let (load, profile) = (Arc::new(load.clone()), self.profile);
+        while let Some(batch) = batches.try_next().await? {
+            let load = Arc::clone(&load);
+            let inserted = self.run(move |session| {
+                let connection = session.connection.lock();
+                let mut statement = connection.prepare(&load.insert(profile.dialect)).map_err(failure)?;
+                session
+                    .watch(&connection, &mut statement, |statement| insert::insert(statement, &load, &batch, &profile))
+            });
+            inserted.await?;
+        }
+        Ok(())
     }
 
     /// As a subquery, and with no second statement, it can be nothing but a query.

@@ -4,8 +4,11 @@ mod address;
 mod connection;
 mod describe;
 mod fetch;
+mod insert;
 mod profile;
 mod registry;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use farjoin_connector::{Connection, Connector, Error, Result, Secret, run_blocking};
@@ -14,20 +17,31 @@ use farjoin_connector::{Connection, Connector, Error, Result, Secret, run_blocki
 #[derive(Debug)]
 pub struct Odbc {
     address: address::Address,
+    /// One that was typed, and so has no variables in it.
+    password: Option<Secret>,
 }
 
 impl Odbc {
     /// Takes `DSN=name;…` or `Driver={name};…`. It does not connect.
     pub fn new(connection_string: &Secret) -> Result<Self> {
-        Ok(Self { address: address::Address::parse(connection_string.expose())? })
+        Ok(Self { address: address::Address::parse(connection_string.expose())?, password: None })
     }
 }
 
 #[async_trait]
 impl Connector for Odbc {
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        let address = self.address.expanded()?;
+        let mut address = self.address.expanded()?;
+        self.password.iter().for_each(|password| address.default_to("PWD", password.expose()));
         Ok(Box::new(run_blocking(move || connection::OdbcConnection::open(address)).await?))
+    }
+
+    fn with_password(&self, password: Secret) -> Option<Arc<dyn Connector>> {
+        Some(Arc::new(Self { address: self.address.clone(), password: Some(password) }))
+    }
+
+    fn stored_address(&self) -> Option<String> {
+        Some(format!("odbc:{}", self.address.without_secrets()))
     }
 
     fn is_nearby(&self) -> bool {

@@ -20,6 +20,8 @@ pub(crate) struct Profile {
     /// Whether a date is printed as a number, such as 20240229.
     pub numbers_dates: bool,
     pub buffers_results: bool,
+    /// Whether a parameter is as long as it says, and not cut at a zero byte or filled up to its buffer's size.
+    pub lengths_hold: bool,
     /// A query for the statement that stops this session's. MariaDB's SQLCancel frees a result that is still being read.
     pub kill: Option<&'static str>,
 }
@@ -51,6 +53,7 @@ impl Profile {
             typed: true,
             numbers_dates: false,
             buffers_results: false,
+            lengths_hold: true,
             kill: None,
         };
         fn is_plain(data_type: &DataType) -> bool {
@@ -85,6 +88,7 @@ impl Profile {
                 },
                 sizes_hold: false,
                 typed: false,
+                lengths_hold: false,
                 ..plain(&sqlite::SQLITE)
             },
             name if name.contains("sql server") => plain(&vendors::SQL_SERVER),

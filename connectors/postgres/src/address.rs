@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use farjoin_connector::{Error, Result, Secret, expand_variables};
+use farjoin_connector::{Error, Result, Secret, expand_variables, is_variable};
 use itertools::Itertools;
 
 /// Each keyword, with the environment variable that stands in for it.
@@ -39,6 +39,7 @@ const DEFAULT_PORT: u16 = 5432;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Address(BTreeMap<&'static str, Secret>);
 
+#[derive(Clone)]
 pub(crate) struct Host {
     /// A host name, an IP address or the folder of a Unix socket.
     pub name: String,
@@ -71,7 +72,7 @@ impl Address {
         Ok(address)
     }
 
-    fn set(&mut self, keyword: &str, value: String) -> Result<()> {
+    pub fn set(&mut self, keyword: &str, value: String) -> Result<()> {
         let Some((keyword, _)) = KEYWORDS.iter().find(|(known, _)| *known == keyword) else {
             return Err(invalid(&format!(
                 "has an unknown option; it takes {}",
@@ -140,6 +141,16 @@ impl Address {
             rest = chars.as_str().trim_start();
         }
         Ok(())
+    }
+
+    /// As a URL. A password stays only if it is a variable.
+    pub fn without_password(&self) -> String {
+        const RESERVED: &percent_encoding::AsciiSet = &percent_encoding::CONTROLS.add(b'%').add(b'&').add(b'@');
+        let kept = self.0.iter().filter(|(keyword, value)| **keyword != "password" || is_variable(value.expose()));
+        let pair = |(keyword, value): (_, &Secret)| {
+            format!("{keyword}={}", percent_encoding::utf8_percent_encode(value.expose(), RESERVED))
+        };
+        format!("postgresql:///?{}", kept.map(pair).format("&"))
     }
 
     /// Fills in `${NAME}` and the `PG*` variables as they stand now.

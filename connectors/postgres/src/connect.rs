@@ -11,6 +11,7 @@ use tokio_postgres::config::{self, ChannelBinding, TargetSessionAttrs};
 use crate::address::{Address, Host};
 use crate::connection::{PostgresConnection, failure, with_causes};
 use crate::password_file;
+use crate::socket::Endpoint;
 use crate::tls::{self, SslMode};
 
 const DEFAULT_CONNECT_SECONDS: u64 = 10;
@@ -20,9 +21,19 @@ const DEFAULT_KEEPALIVE: (u64, u64, u32) = (30, 10, 6);
 pub(crate) async fn connect(address: &Address) -> Result<PostgresConnection> {
     let mut last = Error::Address("the PostgreSQL address names no host".to_owned());
     for host in address.hosts()? {
-        match connect_to(address, &host).await {
-            Err(error @ Error::Unreachable { .. }) => last = error,
-            outcome => return outcome,
+        // A request to cancel must reach the very server that the connection did.
+        let found = match host.ip {
+            None if !host.is_socket() => tokio::net::lookup_host((host.name.as_str(), host.port))
+                .await
+                .map(|found| found.map(|at| Some(at.ip())).collect()),
+            known => Ok(vec![known]),
+        };
+        let unknown = |error| last = Error::unreachable(format!("cannot connect to {}: {error}", host.name));
+        for ip in found.map_err(unknown).unwrap_or_default() {
+            match connect_to(address, &Host { ip, ..host.clone() }).await {
+                Err(error @ Error::Unreachable { .. }) => last = error,
+                outcome => return outcome,
+            }
         }
     }
     Err(last)
@@ -47,7 +58,10 @@ async fn connect_to(address: &Address, host: &Host) -> Result<PostgresConnection
             return Err(Error::unreachable(format!("{place}: no answer in {seconds} s")));
         };
         match outcome {
-            Ok((client, connection)) => return Ok(PostgresConnection::new(client, tokio::spawn(connection), tls)),
+            Ok((client, connection)) => {
+                let endpoint = Endpoint { host: host.clone(), tls };
+                return Ok(PostgresConnection::new(client, tokio::spawn(connection), endpoint));
+            }
             Err(error) => {
                 // Only a failed handshake or a pg_hba.conf rule can turn out differently the other way.
                 let by_rule = error.code().is_some_and(|code| code.code() == "28000");
@@ -67,6 +81,9 @@ async fn connect_to(address: &Address, host: &Host) -> Result<PostgresConnection
     let passing = is_network || error.is_closed() || error.code().is_some();
     Err(match failure(error) {
         Error::Unreachable { cause, .. } if passing => Error::Unreachable { message, cause },
+        _ if config.get_password().is_none() && message.ends_with("password missing") => Error::NeedsPassword(format!(
+            "{place}: it wants a password; give one in PGPASSWORD, .pgpass or the address"
+        )),
         // A password that is also the user's name would be told by hiding it.
         _ if config.get_user() == Some(password.expose()) => Error::Address(message),
         _ => Error::Address(password.scrub(&message)),

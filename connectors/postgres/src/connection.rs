@@ -5,32 +5,34 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use bytes::Bytes;
 use farjoin_connector::dialect::postgres::{BINARY, cast, describe_types};
 use farjoin_connector::query::{Expr, Relation, Select};
-use farjoin_connector::{Batches, Column, Connection, Dialect, Error, Layout, Request, Result, Row};
+use farjoin_connector::{Batches, Column, Connection, Dialect, Error, Layout, Load, Request, Result, Row};
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryFutureExt};
+use futures::{SinkExt, StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::encode::Encoding;
+use crate::socket::Endpoint;
 use crate::{copy, packed};
 
 /// How long an abort waits to hear that the statement has stopped.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
+const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 /// A request to cancel is lost if it overtakes its statement, so it is repeated.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct PostgresConnection {
     client: Client,
     driver: JoinHandle<Result<(), tokio_postgres::Error>>,
-    tls: MakeRustlsConnect,
+    endpoint: Endpoint,
 }
 
 impl PostgresConnection {
-    pub fn new(client: Client, driver: JoinHandle<Result<(), tokio_postgres::Error>>, tls: MakeRustlsConnect) -> Self {
-        Self { client, driver, tls }
+    pub fn new(client: Client, driver: JoinHandle<Result<(), tokio_postgres::Error>>, endpoint: Endpoint) -> Self {
+        Self { client, driver, endpoint }
     }
 }
 
@@ -77,6 +79,21 @@ impl Connection for PostgresConnection {
         batches.try_flatten_stream().boxed()
     }
 
+    fn load_statement(&self, load: &Load) -> String {
+        Encoding::of(load).statement(&load.target(&BINARY))
+    }
+
+    async fn load(&mut self, load: &Load, mut batches: Batches<'_>) -> Result<()> {
+        let encoding = Encoding::of(load);
+        let mut sink = Box::pin(self.client.copy_in(&self.load_statement(load)).await.map_err(failure)?);
+        sink.feed(Bytes::from(encoding.header())).await.map_err(failure)?;
+        while let Some(batch) = batches.try_next().await? {
+            sink.feed(encoding.rows(&batch)?.into()).await.map_err(failure)?;
+        }
+        sink.feed(encoding.trailer().into()).await.map_err(failure)?;
+        sink.close().await.map_err(failure)
+    }
+
     async fn describe(&mut self, sql: &str) -> Result<(Vec<Column>, String)> {
         let sql = sql.trim_end().trim_end_matches(';');
         // A pooler keeps a prepared statement on one server connection only inside a transaction.
@@ -114,7 +131,7 @@ impl Connection for PostgresConnection {
         Box::pin(async move {
             let token = self.client.cancel_token();
             let cancel = async {
-                while token.cancel_query(self.tls.clone()).await.is_ok() {
+                while self.endpoint.cancel(&token).await.is_ok() {
                     tokio::time::sleep(CANCEL_INTERVAL).await;
                 }
             };

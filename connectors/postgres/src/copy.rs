@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use crate::decode::{Decoder, Input, Malformed};
 use crate::packed;
 
-const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
+pub(crate) const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 
 pub(crate) fn batches<'a>(
     messages: impl Stream<Item = Result<Bytes>> + Send + Unpin + 'a,

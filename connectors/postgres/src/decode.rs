@@ -13,7 +13,9 @@ use farjoin_connector::Error;
 use farjoin_connector::values::{MICROS_PER_DAY, fits_precision, rescale};
 
 /// PostgreSQL counts from 2000, Arrow from 1970.
-const EPOCH_DAYS: i32 = 10_957;
+pub(crate) const EPOCH_DAYS: i32 = 10_957;
+/// The sign of a numeric below zero.
+pub(crate) const NEGATIVE: i16 = 0x4000;
 
 /// The powers of ten that fit 64 bits.
 const POWERS: [i64; 19] = {
@@ -247,7 +249,6 @@ fn interval(bytes: &[u8]) -> Result<IntervalMonthDayNano> {
 /// A numeric is digits in base 10,000, after their count, the first one's weight, a sign and a display scale.
 #[inline(always)]
 fn numeric(bytes: &[u8], precision: u8, scale: i8) -> Result<i256> {
-    const NEGATIVE: i16 = 0x4000;
     let mut input = Input(bytes);
     let (count, weight, sign, _display_scale) = (input.i16()?, input.i16()?, input.i16()?, input.i16()?);
     if sign != 0 && sign != NEGATIVE {

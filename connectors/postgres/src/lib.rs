@@ -5,9 +5,13 @@ mod connect;
 mod connection;
 mod copy;
 mod decode;
+mod encode;
 mod packed;
 mod password_file;
+mod socket;
 mod tls;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use farjoin_connector::{Connection, Connector, Result, Secret};
@@ -16,19 +20,35 @@ use farjoin_connector::{Connection, Connector, Result, Secret};
 #[derive(Debug)]
 pub struct Postgres {
     address: address::Address,
+    /// One that was typed, and so has no variables in it.
+    password: Option<Secret>,
 }
 
 impl Postgres {
     /// Takes a `postgresql://` URL or `key=value` pairs. It does not connect.
     pub fn new(address: &Secret) -> Result<Self> {
-        Ok(Self { address: address::Address::parse(address.expose())? })
+        Ok(Self { address: address::Address::parse(address.expose())?, password: None })
+    }
+
+    fn resolved(&self) -> Result<address::Address> {
+        let mut address = self.address.resolve()?;
+        self.password.iter().try_for_each(|password| address.set("password", password.expose().to_owned()))?;
+        Ok(address)
     }
 }
 
 #[async_trait]
 impl Connector for Postgres {
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(connect::connect(&self.address.resolve()?).await?))
+        Ok(Box::new(connect::connect(&self.resolved()?).await?))
+    }
+
+    fn with_password(&self, password: Secret) -> Option<Arc<dyn Connector>> {
+        Some(Arc::new(Self { address: self.address.clone(), password: Some(password) }))
+    }
+
+    fn stored_address(&self) -> Option<String> {
+        Some(self.address.without_password())
     }
 
     fn is_nearby(&self) -> bool {

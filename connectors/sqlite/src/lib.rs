@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arrow::array::{Array, RecordBatch};
 use async_trait::async_trait;
 use farjoin_connector::dialect::sqlite::{SQLITE, column};
 use farjoin_connector::{
-    BatchBuilder, BatchSender, Batches, Cell, Column, Connection, Connector, Dialect, Error, Request, Result, Row,
-    blocking_batches, expand_variables, run_blocking,
+    BatchBuilder, BatchSender, Batches, Cell, Column, Connection, Connector, Dialect, Error, Load, Parameters, Request,
+    Result, Row, blocking_batches, expand_variables, run_blocking,
 };
+use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rusqlite::types::ValueRef;
@@ -67,6 +69,15 @@ impl Connector for Sqlite {
         Ok(Box::new(SqliteConnection { database: Arc::new(Mutex::new(database.await?)), aborted }))
     }
 
+    fn stored_address(&self) -> Option<String> {
+        let path = if self.path.starts_with("${") {
+            self.path.clone().into()
+        } else {
+            std::path::absolute(&self.path).ok()?
+        };
+        Some(format!("sqlite:{}", path.to_str()?))
+    }
+
     fn is_nearby(&self) -> bool {
         true
     }
@@ -105,6 +116,15 @@ impl Connection for SqliteConnection {
     fn fetch(&mut self, request: Request) -> Batches<'_> {
         let database = Arc::clone(&self.database);
         blocking_batches(move |sender| send_rows(&database.lock(), request, &sender))
+    }
+
+    async fn load(&mut self, load: &Load, mut batches: Batches<'_>) -> Result<()> {
+        let load = Arc::new(load.clone());
+        while let Some(batch) = batches.try_next().await? {
+            let (database, load) = (Arc::clone(&self.database), Arc::clone(&load));
+            run_blocking(move || insert(&database.lock(), &load, &batch)).await?;
+        }
+        Ok(())
     }
 
     async fn describe(&mut self, sql: &str) -> Result<(Vec<Column>, String)> {
@@ -157,6 +177,23 @@ fn send_rows(database: &rusqlite::Connection, request: Request, sender: &BatchSe
         builder.end_rows(1)?.map_or(Ok(()), |batch| sender.send(batch))?;
     }
     builder.flush()?.map_or(Ok(()), |batch| sender.send(batch))
+}
+
+fn insert(database: &rusqlite::Connection, load: &Load, batch: &RecordBatch) -> Result<()> {
+    let columns =
+        batch.columns().iter().zip(&load.columns).map(|(values, column)| Parameters::new(values, column, &SQLITE));
+    let (columns, mut statement) = (columns.collect::<Result<Vec<_>>>()?, prepare(database, &load.insert(&SQLITE))?);
+    for row in 0..batch.num_rows() {
+        let values = columns.iter().zip(batch.columns()).map(|(column, given)| match column {
+            _ if given.is_null(row) => ValueRef::Null,
+            Parameters::Integers(values) => ValueRef::Integer(values.value(row)),
+            Parameters::Floats(values) => ValueRef::Real(values.value(row)),
+            Parameters::Text(values) => ValueRef::Text(values.value(row).as_bytes()),
+            Parameters::Bytes(values) => ValueRef::Blob(values.value(row)),
+        });
+        statement.execute(rusqlite::params_from_iter(values)).map_err(failure)?;
+    }
+    Ok(())
 }
 
 fn text(value: ValueRef<'_>) -> Option<String> {

@@ -9,7 +9,9 @@ use farjoin::connector::{Connection, Secret};
 use farjoin::{Database, Purpose, Session, ValueText};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressStyle};
 
-use crate::{Failure, interruptible, note};
+use crate::Failure;
+use crate::runner::interruptible;
+use crate::terminal::note;
 
 const IDS: u64 = 100_000;
 const KEYS: u64 = 1000;

@@ -2,16 +2,22 @@
 
 mod demo;
 mod output;
+mod progress;
+mod runner;
 mod shell;
+mod table;
+mod terminal;
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use farjoin::{Database, RemoteStatement, Script, Session};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
+use farjoin::Database;
 use output::{Format, Output};
+use runner::{Runner, read_script};
+use terminal::Excerpt;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,6 +35,9 @@ const SETTLE_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Arguments {
+    /// The folder that keeps tables, views and sources [default: all in memory]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    db: Option<PathBuf>,
     /// Statements to run; may be repeated, and mixed with -f
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
     command: Vec<String>,
@@ -54,6 +63,8 @@ struct Arguments {
 enum Action {
     /// Runs the headline join three ways, with times and rows moved
     Demo(demo::Demo),
+    /// Prints the script that completes farjoin's arguments in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -62,8 +73,8 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error(transparent)]
-    Statement(#[from] farjoin::Error),
+    #[error("{0}")]
+    Statement(farjoin::Error, Option<Box<Excerpt>>),
     #[error("cannot read {0:?}: {1}")]
     Script(PathBuf, std::io::Error),
     #[error("cannot write the result: {0}")]
@@ -74,10 +85,16 @@ enum Failure {
     Interrupted,
 }
 
+impl From<farjoin::Error> for Failure {
+    fn from(error: farjoin::Error) -> Self {
+        Self::Statement(error, None)
+    }
+}
+
 impl Failure {
     fn status(&self) -> u8 {
         match self {
-            Self::Statement(error) if error.is_transient() => 3,
+            Self::Statement(error, _) if error.is_transient() => 3,
             // The reader has all that it wanted.
             Self::Output(error) if error.kind() == std::io::ErrorKind::BrokenPipe => 0,
             Self::Script(..) => 2,
@@ -88,108 +105,74 @@ impl Failure {
 
     fn report(&self) {
         if self.status() != 0 {
-            note(&format!("error: {self}"));
+            terminal::error(
+                &self.to_string(),
+                if let Self::Statement(_, excerpt) = self { excerpt.as_deref() } else { None },
+            );
         }
     }
 }
 
-/// Writes to standard error. Messages quote data, so control characters are shown and not obeyed.
-fn note(message: &str) {
-    let lines: Vec<_> = message.lines().map(output::visible).collect();
-    let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
-}
-
-fn trace(statement: &RemoteStatement) {
-    let RemoteStatement { source, purpose, sql, keys, rows, elapsed, .. } = statement;
-    note(&format!("[{source}] {purpose}: {keys} keys, {rows} rows, {elapsed:.1?}: {}", sql.replace('\n', " ")));
-}
-
-/// Runs statements and prints their rows.
-struct Runner {
-    session: Session,
-    output: Output,
-    variables: Vec<(String, String)>,
-}
-
-impl Runner {
-    async fn script(&self, text: &str) -> Result<(), Failure> {
-        for statement in Script::new(text) {
-            let query = self
-                .variables
-                .iter()
-                .fold(self.session.query(statement), |query, (name, value)| query.bind_named(name, value.as_str()));
-            self.output.print(query.stream().await?).await?;
+async fn run(database: &Database, arguments: Arguments, matches: &ArgMatches) -> Result<(), Failure> {
+    match arguments.action {
+        Some(Action::Demo(demo)) => return demo.run(database).await,
+        Some(Action::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "farjoin", &mut script);
+            return Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?);
         }
-        Ok(())
+        None => {}
     }
-}
-
-/// Runs work until it ends or Ctrl-C is pressed. It runs as a task, so that this thread is free to hear that.
-async fn interruptible<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Failure>> + Send + 'static,
-) -> Result<T, Failure> {
-    let mut task = tokio::spawn(work);
-    tokio::select! {
-        biased;
-        _ = tokio::signal::ctrl_c() => {
-            task.abort();
-            let _ = tokio::time::timeout(SETTLE_PATIENCE, task).await;
-            Err(Failure::Interrupted)
-        }
-        outcome = &mut task => outcome.map_err(|error| Failure::Other(error.to_string()))?,
-    }
-}
-
-fn read_script(path: &PathBuf) -> Result<String, Failure> {
-    let text =
-        if path.as_os_str() == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
-    text.map_err(|error| Failure::Script(path.clone(), error))
-}
-
-async fn run(database: &Database) -> Result<(), Failure> {
-    let matches = Arguments::command().get_matches();
-    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if let Some(Action::Demo(demo)) = arguments.action {
-        return demo.run(database).await;
-    }
-    let session = database.session();
-    session.on_trace(trace);
-    let output = Output { format: arguments.format, header: !arguments.no_header, null: arguments.null };
-    let runner = Runner { session, output, variables: arguments.variables };
+    let Arguments { format, no_header, null, .. } = arguments;
+    let output = Output { format, header: !no_header, null, preview: None, pages: false };
+    let runner = Runner::new(database, output, arguments.variables);
     let places = |id| matches.indices_of(id).into_iter().flatten();
-    let mut scripts: Vec<_> = places("command").zip(arguments.command).collect();
+    let mut scripts: Vec<_> = places("command").zip(arguments.command).map(|(place, sql)| (place, sql, None)).collect();
     for (place, path) in places("file").zip(&arguments.file) {
-        scripts.push((place, read_script(path)?));
+        scripts.push((place, read_script(path)?, Some(path.as_path())));
     }
     scripts.sort();
     if scripts.is_empty() && std::io::stdin().is_terminal() {
-        return shell::run(runner).await;
+        return shell::run(database, runner).await;
     } else if scripts.is_empty() {
-        scripts.push((0, read_script(&"-".into())?));
+        scripts.push((0, read_script("-".as_ref())?, Some("stdin".as_ref())));
     }
-    interruptible(async move {
-        for (_, script) in scripts {
-            runner.script(&script).await?;
+    // A signal that comes between two statements is heard too.
+    let all = async {
+        for (_, script, path) in scripts {
+            runner.script(&script, path).await?;
         }
-        Ok(())
-    })
-    .await
+        match runner.session.transaction_state() {
+            farjoin::TransactionState::None => Ok(()),
+            _ => Err(Failure::Other("the script ended without COMMIT, so its transaction was rolled back".to_owned())),
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => Err(Failure::Interrupted),
+        outcome = all => outcome,
+    }
 }
 
 fn main() -> ExitCode {
+    let matches = Arguments::command().get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let work = || {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
-        let database = Database::in_memory()?;
+        let (database, in_memory) =
+            (arguments.db.as_ref().map_or_else(Database::in_memory, Database::open)?, arguments.db.is_none());
         let outcome = runtime.block_on(async {
-            let outcome = run(&database).await;
+            let outcome = run(&database, arguments, &matches).await;
             let _ = tokio::time::timeout(SETTLE_PATIENCE, database.settle()).await;
             outcome
         });
         // Threads that have called a driver must end before its exit handlers run: OpenSSL's would race with them.
         runtime.shutdown_timeout(SETTLE_PATIENCE);
         // Freeing the tables would only hold up the exit.
-        std::mem::forget(database);
+        if in_memory {
+            std::mem::forget(database);
+        }
         outcome
     };
     work().map_or_else(

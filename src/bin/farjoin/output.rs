@@ -1,115 +1,137 @@
 //! Prints results on standard output.
 
-use std::io::{Write, stdout};
+use std::io::{IsTerminal, Write, stdout};
 
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
-use farjoin::arrow::array::RecordBatch;
-use farjoin::arrow::datatypes::Schema;
-use farjoin::{Rows, TextFormat, TextWriter, ValueText};
+use farjoin::arrow::array::{AsArray, RecordBatch};
+use farjoin::{Rows, TextFormat, TextWriter};
 use futures::TryStreamExt;
 
 use crate::Failure;
+use crate::progress::Spinner;
+use crate::table::{Look, Table};
+use crate::terminal::{self, Visible, visible};
 
-/// A table is aligned this many rows at a time, so that a long result needs no more memory than a short one.
+/// A table is aligned about this many rows at a time, so that a long result needs no more memory than a short one.
 const ROWS_PER_TABLE: usize = 10_000;
+/// Most rows that are kept for a pager.
+const MAX_PAGED_ROWS: usize = 100_000;
 
-#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
+    #[value(alias = "aligned", alias = "box", alias = "duckbox")]
     Table,
+    /// A line for each value
+    #[value(alias = "line")]
+    Expanded,
     Csv,
+    #[value(alias = "tabs")]
     Tsv,
     Json,
+    #[value(alias = "jsonlines")]
     Jsonl,
     Markdown,
 }
 
+#[derive(Clone)]
 pub struct Output {
     pub format: Format,
     pub header: bool,
     pub null: Option<String>,
+    /// A longer table is shown by its first and last rows.
+    pub preview: Option<usize>,
+    /// Whether a table that does not fit the screen is for a pager, and so is not cut to fit.
+    pub pages: bool,
 }
 
-/// Text with its control characters spelled out.
-pub fn visible(text: &str) -> String {
-    text.chars().fold(String::new(), |mut shown, c| {
-        if c.is_control() {
-            shown.extend(c.escape_default())
-        } else {
-            shown.push(c)
-        }
-        shown
-    })
+#[derive(Default)]
+pub struct Printed {
+    pub rows: usize,
+    pub shown: usize,
+    pub is_cut: bool,
+    /// What is still to be shown in a pager.
+    pub page: Option<String>,
 }
 
 impl Output {
-    pub async fn print(&self, mut rows: Rows) -> Result<(), Failure> {
+    pub async fn print(&self, mut rows: Rows, spinner: &Spinner) -> Result<Printed, Failure> {
         let schema = rows.schema();
         // Nothing is printed for a statement that fails before its first row.
         let mut next = rows.try_next().await?;
         let (format, null) = match self.format {
-            _ if schema.fields().is_empty() => return Ok(()),
-            Format::Table => return self.print_tables(&schema, next, rows).await,
+            _ if schema.fields().is_empty() => return Ok(Printed::default()),
+            Format::Table | Format::Expanded => return self.print_tables(next, rows, spinner).await,
             Format::Csv => (TextFormat::Delimited(b','), ""),
             Format::Tsv => (TextFormat::Delimited(b'\t'), ""),
             Format::Json => (TextFormat::Json, ""),
             Format::Jsonl => (TextFormat::JsonLines, ""),
             Format::Markdown => (TextFormat::Markdown, "NULL"),
         };
-        let mut writer = TextWriter::new(stdout(), format, &schema, self.header, self.null.as_deref().unwrap_or(null));
+        spinner.make_way();
+        let out: Box<dyn Write + Send> =
+            if stdout().is_terminal() { Box::new(Visible(stdout())) } else { Box::new(stdout()) };
+        let mut writer = TextWriter::new(out, format, &schema, self.header, self.null.as_deref().unwrap_or(null));
+        let mut count = 0;
         while let Some(batch) = next {
+            count += batch.num_rows();
             tokio::task::block_in_place(|| writer.write(&batch))?;
             next = rows.try_next().await?;
         }
-        Ok(writer.finish().map(drop)?)
+        writer.finish()?;
+        Ok(Printed { rows: count, shown: count, ..Printed::default() })
     }
 
     async fn print_tables(
         &self,
-        schema: &Schema,
         mut next: Option<RecordBatch>,
         mut rows: Rows,
-    ) -> Result<(), Failure> {
-        let mut cells: Vec<Vec<String>> = Vec::new();
-        while let Some(batch) = next {
-            self.add_rows(&batch, &mut cells)?;
-            next = rows.try_next().await?;
-        }
-        self.print_table(schema, cells)
-    }
-
-    fn add_rows(&self, batch: &RecordBatch, cells: &mut Vec<Vec<String>>) -> Result<(), Failure> {
-        let columns =
-            batch.columns().iter().map(ValueText::new).collect::<Result<Vec<_>, _>>().map_err(farjoin::Error::from)?;
-        for row in 0..batch.num_rows() {
-            if cells.len() == ROWS_PER_TABLE {
-                self.print_table(batch.schema_ref(), std::mem::take(cells))?;
-            }
-            let cell = |column: &ValueText| {
-                Ok(visible(column.get(row)?.as_deref().or(self.null.as_deref()).unwrap_or("NULL")))
-            };
-            cells.push(columns.iter().map(cell).collect::<farjoin::Result<_>>()?);
-        }
-        Ok(())
-    }
-
-    fn print_table(&self, schema: &Schema, cells: Vec<Vec<String>>) -> Result<(), Failure> {
+        spinner: &Spinner,
+    ) -> Result<Printed, Failure> {
+        let (schema, screen, mut printed) = (rows.schema(), terminal::size(), Printed::default());
         // A plan is drawn already.
-        if let [only] = &schema.fields()[..]
+        if let ([only], Some(plan)) = (&schema.fields()[..], &next)
             && only.metadata().contains_key(farjoin::PREFORMATTED)
         {
-            return Ok(cells.iter().flatten().try_for_each(|line| writeln!(stdout(), "{line}"))?);
+            spinner.make_way();
+            plan.column(0)
+                .as_string::<i32>()
+                .iter()
+                .flatten()
+                .try_for_each(|line| writeln!(stdout(), "{}", visible(line)))?;
+            return Ok(Printed { rows: plan.num_rows(), shown: plan.num_rows(), ..printed });
         }
-        let mut table = Table::new();
-        table.load_preset(presets::UTF8_FULL_CONDENSED).set_style(comfy_table::TableComponent::VerticalLines, '│');
-        table.set_content_arrangement(ContentArrangement::Dynamic).add_rows(cells);
-        if self.header {
-            table.set_header(schema.fields().iter().map(|field| visible(field.name())));
+        let look = Look {
+            header: self.header,
+            types: screen.is_some(),
+            colour: terminal::has_colour(&stdout()),
+            null: visible(self.null.as_deref().unwrap_or("NULL")),
+            width: screen.filter(|_| !self.pages).map(|(_, width)| width),
+        };
+        let most = if self.pages { Some(MAX_PAGED_ROWS) } else { self.preview };
+        loop {
+            let mut table = Table::new(&schema, most);
+            while let Some(batch) = next.take_if(|_| most.is_some() || table.rows < ROWS_PER_TABLE) {
+                table.push(&batch)?;
+                next = rows.try_next().await?;
+            }
+            let drawing = if self.format == Format::Table {
+                table.draw(&look)
+            } else {
+                table.draw_expanded(&look, printed.rows)
+            }?;
+            (printed.rows, printed.shown) = (printed.rows + table.rows, printed.shown + table.shown());
+            printed.is_cut |= drawing.is_cut;
+            spinner.make_way();
+            let overflows = |(height, width)| {
+                drawing.text.lines().count() >= height
+                    || drawing.text.lines().any(|line| console::measure_text_width(line) > width)
+            };
+            if self.pages && screen.is_some_and(overflows) {
+                return Ok(Printed { page: Some(drawing.text), ..printed });
+            }
+            stdout().write_all(drawing.text.as_bytes())?;
+            if next.is_none() {
+                return Ok(printed);
+            }
         }
-        for (column, _) in
-            table.column_iter_mut().zip(schema.fields()).filter(|(_, field)| field.data_type().is_numeric())
-        {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-        Ok(writeln!(stdout(), "{table}")?)
     }
 }

@@ -9,83 +9,32 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use encoding_rs::Encoding;
-use farjoin_connector::{BatchBuilder, Name};
+use farjoin_connector::BatchBuilder;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::heading::Cell;
+use super::options::ReadOptions;
 use super::table::{Contents, FileTable, Part, Parts};
-use crate::settings::{bad_value, switch};
-use crate::statement::Options;
+use crate::exec::run::Run;
 use crate::{Error, Result};
 use layout::Layout;
-use records::{Block, Cell, Fault, Records};
-use typing::{Evidence, Reading};
-
-const OPTIONS: [&str; 8] = ["delimiter", "header", "skip", "encoding", "types", "decimal", "date_order", "null"];
-
-#[derive(Debug, Default)]
-struct Given {
-    delimiter: Option<u8>,
-    header: Option<bool>,
-    skip: Option<usize>,
-    encoding: Option<&'static Encoding>,
-    types: Vec<(Name, DataType)>,
-    ruled_out: Vec<Reading>,
-    null: Option<String>,
-}
-
-impl Given {
-    fn new(options: &Options) -> Result<Self> {
-        let mut given = Self::default();
-        let rival = |value: &str, rivals: [(&str, Reading); 2], given: &mut Self| {
-            rivals.into_iter().find(|(name, _)| *name == value).map(|(_, rival)| given.ruled_out.push(rival))
-        };
-        for (option, value) in options {
-            let outcome = match (option.as_str(), value.as_str()) {
-                ("delimiter" | "delim" | "sep", _) => {
-                    super::write::delimiter(value).map(|delimiter| given.delimiter = Some(delimiter))
-                }
-                ("header", _) => switch(value).map(|header| given.header = Some(header)),
-                ("skip", _) => value.parse().map(|skip| given.skip = Some(skip)).or(Err("a whole number")),
-                ("encoding", _) => Encoding::for_label(value.as_bytes())
-                    .map(|found| given.encoding = Some(found).filter(|e| *e != encoding_rs::UTF_8))
-                    .ok_or("an encoding such as 'windows-1252'"),
-                ("decimal", _) => {
-                    rival(value, [(".", Reading::Comma), (",", Reading::Point)], &mut given).ok_or("'.' or ','")
-                }
-                ("date_order", _) => {
-                    rival(value, [("dmy", Reading::MonthFirst), ("mdy", Reading::DayFirst)], &mut given)
-                        .ok_or("'dmy' or 'mdy'")
-                }
-                ("types", _) => {
-                    given.types = crate::statement::column_types(value)?;
-                    continue;
-                }
-                ("null", _) => {
-                    given.null = Some(value.clone());
-                    continue;
-                }
-                _ => return Err(Error::unknown("read_csv option", option, OPTIONS)),
-            };
-            outcome.map_err(|wanted| bad_value(option, value, wanted))?;
-        }
-        Ok(given)
-    }
-}
+use records::{Block, Fault, Records};
+use typing::Evidence;
+pub(super) use typing::Reading;
 
 #[derive(Debug)]
 struct CsvFile {
     path: PathBuf,
     layout: Layout,
-    given: Arc<Given>,
+    given: Arc<ReadOptions>,
 }
 
 impl CsvFile {
-    fn open(path: PathBuf, given: &Arc<Given>) -> Result<Self> {
+    fn open(path: PathBuf, given: &Arc<ReadOptions>) -> Result<Self> {
         let first = records::blocks(super::text(&path, given.encoding)?, given.delimiter.unwrap_or(b',')).next();
         let first = first.ok_or_else(|| Error::file(&path, "the file is empty"))?;
-        let layout = first.and_then(|first| Layout::detect(&first, given.delimiter, given.header, given.skip));
+        let layout = first.and_then(|first| Layout::detect(&first, given));
         Ok(Self { layout: layout.map_err(|fault| Error::file(&path, fault))?, path, given: Arc::clone(given) })
     }
 
@@ -131,7 +80,7 @@ impl CsvFile {
         read().map_err(|fault| Error::file(&self.path, fault))
     }
 
-    fn inspect(&self, threads: usize) -> Result<(usize, Vec<Evidence>)> {
+    fn inspect(&self, run: &Run) -> Result<(usize, Vec<Evidence>)> {
         let blocks = Mutex::new(self.blocks()?.enumerate());
         let work = || {
             let (mut rows, mut columns) = (0, vec![Evidence::default(); self.layout.names.len()]);
@@ -143,12 +92,15 @@ impl CsvFile {
                         .for_each(|(column, cell)| column.add(cell.as_deref().unwrap_or_default(), || records.line()));
                     Ok(())
                 };
-                rows += self.each_row(block, skip, note).map_err(|error| (number, error))?;
+                let read =
+                    run.check().and_then(|()| self.each_row(block, skip, note)).map_err(|error| (number, error))?;
+                run.handles.meter.note(|done| done.rows_inspected += read);
+                rows += read;
             }
             Ok((rows, columns))
         };
         let outcomes: Vec<Result<_, (usize, Error)>> = std::thread::scope(|scope| {
-            let workers = (0..threads).map(|_| scope.spawn(work)).collect_vec();
+            let workers = (0..run.settings.threads.get()).map(|_| scope.spawn(work)).collect_vec();
             workers
                 .into_iter()
                 .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -174,18 +126,15 @@ struct CsvFiles {
     readings: Vec<Option<Reading>>,
 }
 
-pub(super) fn open(paths: Vec<PathBuf>, is_tsv: bool, options: &Options, threads: usize) -> Result<FileTable> {
-    let mut given = Given::new(options)?;
-    given.delimiter = given.delimiter.or(is_tsv.then_some(b'\t'));
+pub(super) fn open(paths: Vec<PathBuf>, given: ReadOptions, run: &Run) -> Result<FileTable> {
     let given = Arc::new(given);
     let files: Vec<_> = paths.into_iter().map(|path| CsvFile::open(path, &given).map(Arc::new)).try_collect()?;
     let CsvFile { path, layout: Layout { names, delimiter, .. }, .. } = &*files[0];
     if let Some(other) = files.iter().find(|file| file.layout.names != *names) {
-        return Err(Error::file(&other.path, format!("its columns are not those of {}", path.display())));
-    } else if let Some((name, _)) = given.types.iter().find(|(name, _)| name.select(names, |name| name).is_empty()) {
-        return Err(Error::file(path, Error::unknown("column", &name.text, names)));
+        return Err(super::other_columns(&other.path, path));
     }
-    let (rows, mut columns) = combine(files.iter().map(|file| file.inspect(threads)).try_collect()?);
+    let declared = given.declared_types(names).map_err(|error| Error::file(path, error))?;
+    let (rows, mut columns) = combine(files.iter().map(|file| file.inspect(run)).try_collect()?);
     // A column that could be read two ways follows the others of its file.
     let sole = |reading, rival| columns.iter().any(|column| column.allows(reading) && !column.allows(rival));
     let pairs = [(Reading::Point, Reading::Comma), (Reading::DayFirst, Reading::MonthFirst)];
@@ -196,7 +145,7 @@ pub(super) fn open(paths: Vec<PathBuf>, is_tsv: bool, options: &Options, threads
         .map(|(_, loser)| loser)
         .collect_vec();
     let (mut fields, mut readings) = (Vec::new(), Vec::new());
-    for (name, column) in names.iter().zip(&mut columns) {
+    for (name, column, declared) in itertools::izip!(names, &mut columns, declared) {
         given.ruled_out.iter().chain(&losers).for_each(|reading| column.rule_out(*reading));
         if column
             .doubt(Reading::Point, Reading::Comma)
@@ -205,11 +154,6 @@ pub(super) fn open(paths: Vec<PathBuf>, is_tsv: bool, options: &Options, threads
             column.rule_out(Reading::Comma);
         }
         let (reading, found) = column.conclude();
-        let declared = given
-            .types
-            .iter()
-            .find(|(given, _)| !given.select([name], |name| name).is_empty())
-            .map(|(_, data_type)| data_type.clone());
         if declared != Some(DataType::Utf8) {
             check_doubts(path, name, column)?;
         }

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::Read;
 
+use crate::files::heading::Cell;
+
 const BLOCK_BYTES: u64 = 1 << 20;
 /// A longer record is taken for a quote that was never closed.
 const MAX_RECORD_BYTES: usize = 256 << 20;
@@ -89,9 +91,6 @@ fn last_record_end(bytes: &[u8], delimiter: u8) -> usize {
     }
     outside_from.and_then(|from| line_end(from, bytes.len())).unwrap_or(end)
 }
-
-/// A cell's text. It is absent if nothing at all was written, and so differs from `""`.
-pub(super) type Cell<'a> = Option<Cow<'a, str>>;
 
 pub(super) struct Records<'a> {
     text: &'a str,

@@ -14,7 +14,7 @@ const NAMED_MONTHS: [&str; 4] = ["%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%d%B%Y"];
 
 /// One way to read a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reading {
+pub(in crate::files) enum Reading {
     /// `1,234.5`
     Point,
     /// `1.234,5`

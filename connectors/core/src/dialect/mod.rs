@@ -6,11 +6,14 @@ pub mod mysql;
 pub mod postgres;
 pub mod sqlite;
 pub mod vendors;
+mod writing;
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
+
+pub use writing::{Definitions, Writing};
 
 use crate::query::{Expr, Form, Select};
 use crate::{Link, Result, Row, Table, TableEntry, TableName};
@@ -30,6 +33,7 @@ pub struct Dialect {
     /// Statements that pin a new connection's time zone and formats.
     pub on_connect: &'static [&'static str],
     pub functions: Functions,
+    pub writing: Writing,
     pub catalog: &'static dyn Catalog,
 }
 
@@ -123,6 +127,16 @@ pub struct Functions {
     pub case_folding: Option<CaseFolding>,
     pub count: Form,
     pub sum: Sum,
+    pub row_hash: Option<RowHash>,
+}
+
+/// How the source sums up rows, so that any change to them changes the sum.
+#[derive(Clone, Copy)]
+pub struct RowHash {
+    /// The form in which a value of this type is listed.
+    pub value: fn(&DataType) -> Form,
+    /// Adds up a hash of each row's list, as a 64-bit integer.
+    pub sum: Form,
 }
 
 /// Translates a LIKE pattern whose escape is a backslash, if it can.

@@ -4,8 +4,8 @@ use arrow::datatypes::DataType;
 use async_trait::async_trait;
 
 use super::{
-    CaseFolding, Catalog, Dialect, Escapes, Estimate, Functions, KeyTable, Limit, Literals, Reading, Staging, Sum,
-    entry, type_arguments,
+    CaseFolding, Catalog, Dialect, Escapes, Estimate, Functions, KeyTable, Limit, Literals, Reading, RowHash, Staging,
+    Sum, entry, type_arguments,
 };
 use crate::query::{Form, Select};
 use crate::values::{TIMESTAMP, UTC, decimal_type, timestamp_in};
@@ -75,7 +75,18 @@ const fn dialect(name: &'static str, catalog: &'static MysqlCatalog) -> Dialect 
             }),
             count: Form("COUNT({0})"),
             sum: Sum::Exact { integers: Form("SUM({0})"), decimals: Form("SUM({0})") },
+            // A long value is hashed by itself, since text past max_allowed_packet is NULL.
+            row_hash: Some(RowHash {
+                value: |data_type| match data_type {
+                    DataType::Utf8 | DataType::Binary => Form("COALESCE(MD5({0}), '-')"),
+                    _ => Form("COALESCE(CAST({0} AS CHAR), '-')"),
+                },
+                sum: Form(
+                    "CAST(SUM(CAST(CONV(LEFT(MD5(CONCAT_WS(',', {0})), 15), 16, 10) AS SIGNED)) MOD 9223372036854775807 AS SIGNED)",
+                ),
+            }),
         },
+        writing: super::writing::MYSQL,
         catalog,
     }
 }

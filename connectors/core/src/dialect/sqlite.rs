@@ -71,7 +71,9 @@ pub static SQLITE: Dialect = Dialect {
             high: Form("sum({0} / 4294967296)"),
             low: Form("sum(CASE typeof({0}) WHEN 'integer' THEN {0} % 4294967296 ELSE {0} END)"),
         },
+        row_hash: None,
     },
+    writing: super::writing::SQLITE,
     catalog: &SqliteCatalog,
 };
 

@@ -5,7 +5,7 @@
 use arrow::datatypes::DataType;
 
 use super::driver_catalog::DriverCatalog;
-use super::{Dialect, Escapes, Functions, KeyTable, Limit, Literals, Staging, Sum};
+use super::{Dialect, Escapes, Functions, KeyTable, Limit, Literals, Staging, Sum, writing};
 use crate::query::Form;
 use crate::{Column, Compares, Domain, Lookup};
 
@@ -62,6 +62,7 @@ const FUNCTIONS: Functions = Functions {
     case_folding: None,
     count: Form("COUNT({0})"),
     sum: Sum::Exact { integers: Form("SUM({0})"), decimals: Form("SUM({0})") },
+    row_hash: None,
 };
 
 const KEY_TABLE: KeyTable = KeyTable {
@@ -94,6 +95,7 @@ const BASE: Dialect = Dialect {
     staging: Staging::None,
     on_connect: &[],
     functions: Functions { relational: false, sum: Sum::Unknown, ..FUNCTIONS },
+    writing: writing::STANDARD,
     catalog: &CATALOG,
 };
 
@@ -103,6 +105,7 @@ pub static STANDARD_BACKTICKS: Dialect = Dialect { quotes: ('`', '`'), ..BASE };
 
 pub static SQL_SERVER: Dialect = Dialect {
     name: "SQL Server",
+    writing: writing::SQL_SERVER,
     quotes: ('[', ']'),
     literals: Literals {
         escapes: Escapes::Needless,
@@ -146,6 +149,7 @@ pub static SQL_SERVER: Dialect = Dialect {
 
 pub static ORACLE: Dialect = Dialect {
     name: "Oracle",
+    writing: writing::ORACLE,
     literals: Literals { escapes: Escapes::Needless, binary: Form("HEXTORAW('{0}')"), ..LITERALS },
     limit: Limit::FetchFirst,
     nulls_clause: true,
@@ -177,6 +181,7 @@ pub static ORACLE: Dialect = Dialect {
 
 pub static SNOWFLAKE: Dialect = Dialect {
     name: "Snowflake",
+    writing: writing::SNOWFLAKE,
     literals: Literals {
         escapes: Escapes::Backslash,
         booleans: ["FALSE", "TRUE"],
@@ -205,6 +210,7 @@ pub static SNOWFLAKE: Dialect = Dialect {
 
 pub static DB2: Dialect = Dialect {
     name: "Db2",
+    writing: writing::DB2,
     literals: Literals { escapes: Escapes::Needless, binary: Form("BX'{0}'"), ..LITERALS },
     limit: Limit::FetchFirst,
     max_in_list: 10_000,

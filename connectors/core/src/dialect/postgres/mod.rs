@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 
 pub use catalog::describe_types;
 
-use super::{CaseFolding, Dialect, Escapes, Functions, Limit, Literals, Staging, Sum, same_pattern};
+use super::{CaseFolding, Dialect, Escapes, Functions, Limit, Literals, RowHash, Staging, Sum, same_pattern};
 use crate::query::Form;
 
 /// A quoted constant takes the type of the column beside it, which keeps both the index and the
@@ -59,7 +59,15 @@ const fn dialect(catalog: &'static catalog::PostgresCatalog) -> Dialect {
             }),
             count: Form("count({0})"),
             sum: Sum::Exact { integers: Form("sum({0})"), decimals: Form("sum({0})") },
+            // The hash of a record itself is weak: its sum misses most swaps of two values.
+            row_hash: Some(RowHash {
+                value: |_| Form::SAME,
+                sum: Form(
+                    "CAST(sum(hashtextextended(CAST(ROW({0}) AS text) COLLATE \"C\", 0)) % 9223372036854775807 AS bigint)",
+                ),
+            }),
         },
+        writing: super::writing::POSTGRES,
         catalog,
     }
 }

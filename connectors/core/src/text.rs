@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     DataType, Date32Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
@@ -10,7 +10,8 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use farjoin_connector::values::NUMERIC;
+
+use crate::values::NUMERIC;
 
 const OPTIONS: FormatOptions<'static> = FormatOptions::new()
     .with_display_error(false)
@@ -71,6 +72,16 @@ impl<'a> ValueText<'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The whole column.
+    pub fn all(&self) -> Result<StringArray, ArrowError> {
+        let (mut texts, mut text) = (StringBuilder::new(), String::new());
+        for row in 0..self.array.len() {
+            text.clear();
+            texts.append_option((!self.is_null(row)).then(|| self.write(row, &mut text)).transpose()?.map(|()| &text));
+        }
+        Ok(texts.finish())
     }
 
     /// The value, or `None` for NULL.

@@ -1,0 +1,129 @@
+//! The kinds of thing that have names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+use super::source::Source;
+use crate::store::Table;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Object {
+    Schema,
+    Source(Arc<Source>),
+    Table(Arc<Table>, Role),
+    View(Arc<View>),
+}
+
+/// Who changes a table's rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Plain,
+    Materialized(Arc<View>, Arc<Marks>),
+    /// farjoin itself, one writer at a time.
+    Log,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct View {
+    pub sql: String,
+    /// The names given to its first columns.
+    pub columns: Vec<String>,
+    /// The tables, views and sources that it names.
+    pub needs: Vec<Key>,
+}
+
+/// The values of partition keys, as text.
+pub(crate) type KeyValues = Vec<Option<String>>;
+
+/// What a materialized view's inputs were when it was last brought up to date with all of them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    /// Sums up its own SQL, that of the views in it, and how its inputs are read. Zero if no marks were taken.
+    pub definition: u32,
+    pub inputs: Vec<InputMarks>,
+    /// The partitions that have been rebuilt since then by name, from inputs that no mark describes.
+    pub unmarked: BTreeSet<KeyValues>,
+}
+
+/// For each value of the keys that can be traced to an input, its rows and the sum of their hashes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<(KeyValues, (i64, i64))>", into = "Vec<(KeyValues, (i64, i64))>")]
+pub(crate) struct InputMarks(pub BTreeMap<KeyValues, (i64, i64)>);
+
+impl From<Vec<(KeyValues, (i64, i64))>> for InputMarks {
+    fn from(pairs: Vec<(KeyValues, (i64, i64))>) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+impl From<InputMarks> for Vec<(KeyValues, (i64, i64))> {
+    fn from(marks: InputMarks) -> Self {
+        marks.0.into_iter().collect()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Schema,
+    Source,
+    Table,
+    View,
+    MaterializedView,
+}
+
+impl Kind {
+    /// For someone who took it for something else.
+    pub(super) fn advice(self) -> &'static str {
+        match self {
+            Self::MaterializedView => "; it is changed by REFRESH, ALTER and DROP MATERIALIZED VIEW",
+            _ => "",
+        }
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Schema => "schema",
+            Self::Source => "source",
+            Self::Table => "table",
+            Self::View => "view",
+            Self::MaterializedView => "materialized view",
+        })
+    }
+}
+
+impl Object {
+    pub fn plain(table: Table) -> Self {
+        Self::Table(Arc::new(table), Role::Plain)
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Schema => Kind::Schema,
+            Self::Source(_) => Kind::Source,
+            Self::Table(_, Role::Plain | Role::Log) => Kind::Table,
+            Self::Table(_, Role::Materialized(..)) => Kind::MaterializedView,
+            Self::View(_) => Kind::View,
+        }
+    }
+
+    pub fn table(&self) -> Option<&Arc<Table>> {
+        if let Self::Table(table, _) = self { Some(table) } else { None }
+    }
+
+    pub(super) fn holds_tables(&self) -> bool {
+        matches!(self, Self::Schema)
+    }
+
+    pub fn needs(&self) -> &[Key] {
+        match self {
+            Self::View(view) | Self::Table(_, Role::Materialized(view, _)) => &view.needs,
+            _ => &[],
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The grammar of statements, by their first words.
+
+use farjoin_connector::Secret;
+use itertools::Itertools;
+use sqlparser::ast;
+use sqlparser::tokenizer::Token;
+
+use super::parser::{Parsed, Parser, unsupported};
+use super::{Existing, Statement, Step};
+use crate::catalog::Kind;
+
+impl Parser<'_> {
+    pub(super) fn statement(&mut self) -> Parsed<Statement> {
+        Ok(if self.words("attach") {
+            let replace = self.words("or replace");
+            self.words("database");
+            let existing = Existing::new(self.words("if not exists"), replace);
+            let address = Secret::new(self.string()?);
+            self.expect_words("as")?;
+            Statement::Attach { address, name: self.name()?, options: self.options()?, existing }
+        } else if self.words("detach") {
+            self.words("database");
+            self.drop(Kind::Source)?
+        } else if self.words("set") {
+            self.set()?
+        } else if self.words("reset") {
+            Statement::Set { name: self.setting_name()?, value: None }
+        } else if self.words("show") {
+            self.show()?
+        } else if self.words("copy") {
+            self.copy()?
+        } else if let Some(step) = self.transaction_step()? {
+            Statement::Transaction(step)
+        } else if self.words("checkpoint") {
+            Statement::Checkpoint
+        } else if let Some(statement) = self.definition()? {
+            statement
+        } else {
+            let statement = self.parse_statement()?;
+            self.standard(statement)?
+        })
+    }
+
+    fn standard(&self, statement: ast::Statement) -> Parsed<Statement> {
+        match statement {
+            ast::Statement::Query(query) => Ok(Statement::Query(self.text_of(query))),
+            ast::Statement::ExplainTable { table_name, .. } => Ok(Statement::Describe(self.select_all(table_name))),
+            ast::Statement::Insert(insert) => self.insert(insert),
+            ast::Statement::Update(update) => self.update(update),
+            ast::Statement::Delete(delete) => self.delete(delete),
+            ast::Statement::Explain { describe_alias, mut analyze, mut verbose, statement, options, .. } => {
+                for option in options.into_iter().flatten() {
+                    let on = option.arg.is_none_or(|value| crate::settings::switch(&value.to_string()) == Ok(true));
+                    match option.name.value.as_str() {
+                        "analyze" => analyze = on,
+                        "verbose" => verbose = on,
+                        other => {
+                            return unsupported(format!("the EXPLAIN option {other}; it takes ANALYZE and VERBOSE"));
+                        }
+                    }
+                }
+                let query = match *statement {
+                    ast::Statement::Query(query) => self.text_of(query),
+                    ast::Statement::CreateTable(ast::CreateTable { query: Some(query), .. })
+                    | ast::Statement::Insert(ast::Insert { source: Some(query), .. })
+                        if !analyze =>
+                    {
+                        self.text_of(query)
+                    }
+                    _ => {
+                        return unsupported("this EXPLAIN; to analyze an INSERT or CREATE TABLE, give it their SELECT");
+                    }
+                };
+                Ok(match describe_alias {
+                    ast::DescribeAlias::Explain => Statement::Explain { query, analyze, verbose },
+                    _ => Statement::Describe(query),
+                })
+            }
+            other => unsupported(
+                other.to_string().split(' ').take_while(|word| word.chars().all(|c| c.is_ascii_uppercase())).join(" "),
+            ),
+        }
+    }
+
+    fn setting_name(&mut self) -> Parsed<String> {
+        Ok(if self.words("time zone") { "time_zone".to_owned() } else { self.parse_identifier()?.value })
+    }
+
+    fn set(&mut self) -> Parsed<Statement> {
+        self.words("session");
+        let name = self.setting_name()?;
+        if !(self.consume_token(&Token::Eq) || self.words("to") || name == "time_zone") {
+            return self.wanted("= or TO");
+        }
+        Ok(Statement::Set { name, value: if self.words("default") { None } else { Some(self.value()?) } })
+    }
+
+    fn show(&mut self) -> Parsed<Statement> {
+        let from = |parser: &mut Self| parser.words("from") || parser.words("in");
+        Ok(if self.words("tables") || self.words("all tables") {
+            Statement::ShowTables { from: if from(self) { self.path()? } else { Vec::new() } }
+        } else if self.words("schemas") {
+            Statement::ShowSchemas { from: from(self).then(|| self.name()).transpose()? }
+        } else if self.words("all") {
+            Statement::Show(None)
+        } else {
+            Statement::Show(Some(self.setting_name()?))
+        })
+    }
+
+    fn copy(&mut self) -> Parsed<Statement> {
+        let query = match self.enclosed(Self::query)? {
+            Some(query) => query,
+            None => self.parse_object_name(false).map(|table| self.select_all(table))?,
+        };
+        if self.words("from") {
+            return unsupported("COPY … FROM; write INSERT INTO table SELECT * FROM 'file'");
+        }
+        self.expect_words("to")?;
+        let path = self.string()?;
+        self.words("with");
+        Ok(Statement::Copy { query, path, options: self.options()? })
+    }
+
+    fn transaction_step(&mut self) -> Parsed<Option<Step>> {
+        let mut step = |words: &[&str]| {
+            let found = words.iter().any(|words| self.words(words));
+            let _ = found && (self.words("transaction") || self.words("work"));
+            found
+        };
+        let savepoint = |parser: &mut Self| {
+            parser.words("savepoint");
+            parser.parse_identifier().map(|name| name.value)
+        };
+        Ok(Some(if step(&["begin", "start transaction"]) {
+            let read_only = ast::TransactionMode::AccessMode(ast::TransactionAccessMode::ReadOnly);
+            Step::Begin { read_only: self.parse_transaction_modes()?.contains(&read_only) }
+        } else if step(&["commit", "end"]) {
+            Step::Commit
+        } else if step(&["rollback", "abort"]) {
+            if self.words("to") { Step::RollbackTo(savepoint(self)?) } else { Step::Rollback }
+        } else if self.words("savepoint") {
+            Step::Savepoint(savepoint(self)?)
+        } else if self.words("release") {
+            Step::Release(savepoint(self)?)
+        } else {
+            return Ok(None);
+        }))
+    }
+}

@@ -1,0 +1,278 @@
+//! sqlparser's parser, with the pieces that farjoin's own statements are made of.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use farjoin_connector::Name;
+use sqlparser::ast;
+use sqlparser::dialect::GenericDialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::ParserError;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+
+use super::names::Spellings;
+use super::{Options, Path, QueryText, Statement, limits, place};
+use crate::{Error, Result};
+
+/// Why a statement is not taken.
+pub(super) enum Refusal {
+    Syntax(ParserError),
+    Unsupported(String),
+}
+
+impl From<ParserError> for Refusal {
+    fn from(error: ParserError) -> Self {
+        Self::Syntax(error)
+    }
+}
+
+pub(super) type Parsed<T> = Result<T, Refusal>;
+
+pub(super) fn unsupported<T>(what: impl std::fmt::Display) -> Parsed<T> {
+    Err(Refusal::Unsupported(what.to_string()))
+}
+
+pub(super) struct Parser<'a> {
+    inner: sqlparser::parser::Parser<'static>,
+    text: &'a str,
+    pub spellings: Arc<Spellings>,
+}
+
+impl Deref for Parser<'_> {
+    type Target = sqlparser::parser::Parser<'static>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+impl DerefMut for Parser<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.inner
+    }
+}
+
+pub(crate) fn parse(text: &str) -> Result<Statement> {
+    if text.len() > limits::MAX_BYTES {
+        return Err(limits::too_large("bytes", limits::MAX_BYTES));
+    }
+    let mut tokens = Tokenizer::new(&GenericDialect, text)
+        .tokenize_with_location()
+        .map_err(|error| Error::Syntax(error.to_string()))?;
+    limits::check(&tokens)?;
+    check_hints(&tokens)?;
+    let spellings = Arc::new(Spellings::fold(&mut tokens));
+    let inner = sqlparser::parser::Parser::new(&GenericDialect).with_recursion_limit(limits::MAX_NESTING * 4);
+    let mut parser = Parser { inner: inner.with_tokens_with_locations(with_selects(tokens)), text, spellings };
+    // Any token of a mistyped ATTACH may be a piece of a password.
+    let attaches = parser.peek_keyword(Keyword::ATTACH);
+    let parsed = parser.statement().and_then(|statement| {
+        while parser.consume_token(&Token::SemiColon) {}
+        if parser.peek_token_ref().token == Token::EOF {
+            Ok(statement)
+        } else {
+            parser.wanted("the end of the statement")
+        }
+    });
+    parsed.map_err(|error| match error {
+        _ if attaches => Error::Syntax(
+            "expected ATTACH [OR REPLACE | IF NOT EXISTS] 'address' AS name [(option value, …)]".to_owned(),
+        ),
+        Refusal::Unsupported(what) => Error::invalid(format!("not supported: {what}")),
+        Refusal::Syntax(ParserError::RecursionLimitExceeded) => {
+            limits::too_large("levels of nesting", limits::MAX_NESTING)
+        }
+        Refusal::Syntax(ParserError::ParserError(message) | ParserError::TokenizerError(message)) => {
+            match message.split_once(", found: '") {
+                Some((expected, _)) if looks_like_address(text) || crate::Script::holds_secret(text) => {
+                    Error::Syntax(format!("{expected}, found text in quotes"))
+                }
+                _ => Error::Syntax(message),
+            }
+        }
+    })
+}
+
+/// Whether text may be a connection string, which no message may repeat.
+pub(crate) fn looks_like_address(text: &str) -> bool {
+    let text = text.to_lowercase();
+    text.contains("://") || ["password", "pwd"].iter().any(|key| text.contains(key) && text.contains('='))
+}
+
+/// The parser would pass over a hint in any other place as a comment.
+fn check_hints(tokens: &[TokenWithSpan]) -> Result<()> {
+    let mut after_select = false;
+    for token in tokens {
+        match &token.token {
+            Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+') && !after_select => {
+                return Err(Error::Syntax(format!("the hint /*{text}*/ must come right after SELECT")));
+            }
+            Token::Whitespace(_) => {}
+            other => after_select = matches!(other, Token::Word(word) if word.keyword == Keyword::SELECT),
+        }
+    }
+    Ok(())
+}
+
+/// Puts `SELECT *` before each FROM that starts a query. The parser would give that query no columns.
+fn with_selects(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    use Keyword::*;
+    /// For each open parenthesis: whether a FROM in it would belong to something, and the one that did not.
+    type Level = (bool, Option<usize>);
+    let (mut levels, mut starts, mut previous) = (vec![Level::default()], Vec::new(), NoKeyword);
+    let meaningful = tokens.iter().enumerate().filter(|(_, token)| !matches!(token.token, Token::Whitespace(_)));
+    for (n, (at, token)) in meaningful.enumerate() {
+        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { NoKeyword };
+        let (is_nested, Some(level)) = (levels.len() > 1, levels.last_mut()) else { break };
+        match (&token.token, keyword) {
+            (Token::LParen, _) => {
+                levels.push((matches!(previous, EXTRACT | SUBSTRING | SUBSTR | TRIM | OVERLAY), None))
+            }
+            (Token::RParen, _) if is_nested => starts.extend(levels.pop().and_then(|level| level.1)),
+            (_, UNION | INTERSECT) => starts.extend(std::mem::take(level).1),
+            (_, EXCEPT) if level.1.is_some() => starts.extend(std::mem::take(level).1),
+            (_, FROM) if previous == EXCEPT || (!level.0 && previous != DISTINCT) => *level = (true, Some(at)),
+            (_, SELECT) => *level = (true, None),
+            (_, DELETE | UPDATE | SHOW | COPY) if n == 0 || previous == EXPLAIN => level.0 = true,
+            (Token::Word(word), _) if previous == CREATE && word.value == "subscription" => level.0 = true,
+            _ => {}
+        }
+        previous = keyword;
+    }
+    starts.extend(levels.into_iter().filter_map(|level| level.1));
+    starts.sort_unstable();
+    for at in starts.into_iter().rev() {
+        let span = tokens[at].span;
+        tokens.splice(at..at, [Token::make_keyword("select"), Token::Mul].map(|token| TokenWithSpan::new(token, span)));
+    }
+    tokens
+}
+
+/// A query that farjoin wrote itself.
+pub(super) fn template(sql: &str) -> Box<ast::Query> {
+    let parser = sqlparser::parser::Parser::new(&GenericDialect).try_with_sql(sql);
+    parser.and_then(|mut parser| parser.parse_query()).expect("it is valid SQL")
+}
+
+impl Parser<'_> {
+    pub fn wanted<T>(&self, what: &str) -> Parsed<T> {
+        Ok(self.expected(what, self.peek_token())?)
+    }
+
+    /// Takes these words, in lower case and apart by blanks, if all come next.
+    pub fn words(&mut self, words: &str) -> bool {
+        let is_next = |(n, wanted): (usize, &str)| matches!(&self.peek_nth_token_ref(n).token, Token::Word(word) if word.quote_style.is_none() && word.value == wanted);
+        let found = words.split(' ').enumerate().all(is_next);
+        words.split(' ').filter(|_| found).for_each(|_| self.advance_token());
+        found
+    }
+
+    pub fn expect_words(&mut self, words: &str) -> Parsed<()> {
+        if self.words(words) { Ok(()) } else { self.wanted(&words.to_uppercase()) }
+    }
+
+    pub fn name(&mut self) -> Parsed<Name> {
+        let ident = self.parse_identifier()?;
+        Ok(self.spellings.name(&ident))
+    }
+
+    pub fn path(&mut self) -> Parsed<Path> {
+        let name = self.parse_object_name(false)?;
+        Ok(self.spellings.path(&name))
+    }
+
+    pub fn text_of(&self, query: Box<ast::Query>) -> QueryText {
+        QueryText { query, spellings: Arc::clone(&self.spellings) }
+    }
+
+    pub fn query(&mut self) -> Parsed<QueryText> {
+        let query = self.parse_query()?;
+        Ok(self.text_of(query))
+    }
+
+    /// `SELECT * FROM table`.
+    pub fn select_all(&self, table: ast::ObjectName) -> QueryText {
+        let mut query = template("SELECT * FROM t");
+        let _ = ast::visit_relations_mut(&mut query, |name| {
+            name.clone_from(&table);
+            std::ops::ControlFlow::<()>::Continue(())
+        });
+        self.text_of(query)
+    }
+
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// What `inside` reads, if a parenthesis comes next.
+    pub fn enclosed<T>(&mut self, inside: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<Option<T>> {
+        if !self.consume_token(&Token::LParen) {
+            return Ok(None);
+        }
+        let found = inside(self)?;
+        self.expect_token(&Token::RParen)?;
+        Ok(Some(found))
+    }
+
+    /// The very text that `read` takes. Printing a syntax tree can change its constants.
+    pub fn written<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, ParserError>) -> Parsed<String> {
+        let start = self.peek_token_ref().span.start;
+        read(self)?;
+        // The parser may have stepped back onto a blank.
+        let taken = (0..self.index()).rev().map(|n| self.token_at(n));
+        let last = taken.into_iter().find(|token| !matches!(token.token, Token::Whitespace(_) | Token::EOF));
+        let [start, end] =
+            [start, last.map_or(start, |token| token.span.end)].map(|at| place::offset(self.text, at.line, at.column));
+        Ok(self.text.get(start..end).unwrap_or_default().to_owned())
+    }
+
+    pub fn string(&mut self) -> Parsed<String> {
+        let text = match self.peek_token().token {
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => text,
+            Token::DollarQuotedString(text) => text.value,
+            _ => return self.wanted("text in single quotes"),
+        };
+        self.advance_token();
+        Ok(text)
+    }
+
+    pub fn value(&mut self) -> Parsed<String> {
+        let sign = if self.consume_token(&Token::Minus) { "-" } else { "" };
+        let text = match self.peek_token().token {
+            Token::Word(word) => word.value,
+            Token::Number(number, _) => number,
+            _ => return self.string(),
+        };
+        self.advance_token();
+        Ok(format!("{sign}{text}"))
+    }
+
+    pub fn options(&mut self) -> Parsed<Options> {
+        let option = |parser: &mut Self| {
+            let name = parser.parse_identifier()?.value;
+            let _ = parser.consume_token(&Token::Eq);
+            let alone = matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen);
+            Ok((name, if alone { "true".to_owned() } else { parser.value()? }))
+        };
+        Ok(self.enclosed(|parser| parser.list(option))?.unwrap_or_default())
+    }
+}
+
+/// Reads `zip varchar, amount decimal(9, 2)`.
+pub(crate) fn column_types(text: &str) -> Result<Vec<(Name, arrow::datatypes::DataType)>> {
+    let column = |parser: &mut sqlparser::parser::Parser| Ok((parser.parse_identifier()?, parser.parse_data_type()?));
+    let parsed = sqlparser::parser::Parser::new(&GenericDialect).try_with_sql(text).and_then(|mut parser| {
+        let columns = parser.parse_comma_separated(column)?;
+        parser.expect_token(&Token::EOF).map(|_| columns)
+    });
+    let columns = parsed
+        .map_err(|_| crate::settings::bad_value("types", text, "a list such as 'zip varchar, amount decimal(9, 2)'"))?;
+    let column = |(name, data_type): &(ast::Ident, _)| {
+        Ok((Spellings::default().name(name), super::provider::declared_type(data_type, "UTC")?))
+    };
+    columns.iter().map(column).collect()
+}
