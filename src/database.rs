@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use crate::catalog::Catalog;
 use crate::catalog::password::Prompt;
 use crate::store::{Folder, Ledger};
+use crate::subscription::tasks::Tasks;
 use crate::{Result, Session, exec, planner, semantics, settings};
 
 /// Tables, views and attached sources, shared by its sessions. Clones are handles to the same one.
 #[derive(Clone)]
-pub struct Database(pub(crate) Arc<Shared>);
+pub struct Database(pub(crate) Arc<Shared>, pub(crate) Arc<Tasks>);
 
 pub(crate) struct Shared {
     latest: Mutex<Latest>,
@@ -36,7 +37,10 @@ impl Database {
     fn new(ledger: Option<Ledger>) -> Self {
         let builder = SessionStateBuilder::new().with_default_features().with_optimizer_rules(planner::early_rules());
         let (latest, prompt, memory) = Default::default();
-        Self(Arc::new(Shared { latest, ledger, prompt, state: semantics::install(builder).build(), memory }))
+        Self(
+            Arc::new(Shared { latest, ledger, prompt, state: semantics::install(builder).build(), memory }),
+            Arc::default(),
+        )
     }
 
     /// A database that lives in memory.
@@ -72,8 +76,14 @@ impl Database {
         self.0.prompt.set(Arc::new(ask));
     }
 
+    /// Stops following subscriptions, and [settles](Self::settle). A program calls this before it exits, so that
+    /// it leaves nothing running at its sources. A database in memory also drops its subscriptions.
+    pub async fn close(&self) {
+        self.stop_following().await;
+        self.settle().await;
+    }
+
     /// Waits until every statement that has ended or been dropped has also stopped at its sources.
-    /// A program calls this before it exits, so that it leaves nothing running there.
     pub async fn settle(&self) {
         let pools: Vec<Pool> = self.0.latest.lock().catalog.sources().map(|source| source.pool.clone()).collect();
         futures::future::join_all(pools.iter().map(Pool::settled)).await;

@@ -44,6 +44,7 @@ mod session;
 mod settings;
 mod statement;
 mod store;
+mod subscription;
 
 pub use {arrow, farjoin_connector as connector};
 

@@ -3,8 +3,8 @@
 use futures::TryStreamExt;
 
 use crate::lab::{Client, Kind, MARIADB, POSTGRES, RUNTIME, Source};
-use crate::support::postgres::{Postgres, psql};
-use crate::support::process::{output, wait_until};
+use crate::support::postgres::Postgres;
+use crate::support::process::wait_until;
 use crate::support::relay::Relay;
 
 const SERVERS: [Kind; 3] = [Kind::Postgres, Kind::OdbcPostgres, Kind::MariaDb];
@@ -79,11 +79,7 @@ fn a_restarted_server_is_connected_to_again() {
     server.sql("postgres", "CREATE TABLE t AS SELECT 1 AS k; CHECKPOINT");
     let client = Client::new(&format!("ATTACH '{}' AS src", server.url("postgres")));
     client.check("SELECT * FROM src.t", "1");
-    // When one backend dies uncleanly, the server ends all the others and starts again.
-    assert!(output(&mut psql(&server.socket("postgres")), "COPY (SELECT 1) TO PROGRAM 'kill -KILL $PPID'").is_err());
-    wait_until("it has restarted", || {
-        std::fs::read_to_string(server.folder.join("log")).unwrap().matches("ready to accept").count() == 2
-    });
+    server.crash();
     client.check("SELECT * FROM src.t", "1");
 }
 

@@ -13,8 +13,15 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::
 
 /// Its collation, time zone and date style all differ from ours.
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| {
-    let settings =
-        ["timezone=America/Denver", "datestyle=SQL, DMY", "max_connections=200", "standard_conforming_strings=on"];
+    let settings = [
+        "timezone=America/Denver",
+        "datestyle=SQL, DMY",
+        "max_connections=200",
+        "wal_level=logical",
+        "max_replication_slots=30",
+        "max_wal_senders=30",
+        "standard_conforming_strings=on",
+    ];
     Postgres::start(&["--locale-provider=icu", "--icu-locale=en-US"], &settings, |_| {})
 });
 pub static MARIADB: LazyLock<MariaDb> = LazyLock::new(|| MariaDb::start(&["--default-time-zone=-05:00"]));

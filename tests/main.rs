@@ -15,6 +15,7 @@ mod odbc;
 mod planning;
 mod refresh;
 mod shell;
+mod subscription;
 mod support;
 mod tables;
 mod tpch;

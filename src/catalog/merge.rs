@@ -72,8 +72,9 @@ impl Catalog {
             match (before, after) {
                 (Some(gone), None) if let Some((view, entry)) = self.entries().find(needed_by) => {
                     let (kind, gone) = (entry.object.kind(), gone.object.kind());
+                    let or = if view.schema.is_empty() { "" } else { ", or drop this with CASCADE" };
                     return Err(Error::invalid(format!(
-                        "{kind} \"{view}\" needs {gone} \"{key}\"; drop that first, or drop this with CASCADE"
+                        "{kind} \"{view}\" needs {gone} \"{key}\"; drop that first{or}"
                     )));
                 }
                 (_, None) if key.schema.is_empty() && self.in_schema(&key.name).next().is_some() => {

@@ -6,6 +6,7 @@ pub(crate) mod password;
 pub(crate) mod remote;
 pub(crate) mod source;
 mod stored;
+pub(crate) mod subscription;
 pub(crate) mod system;
 
 use std::collections::BTreeMap;
@@ -243,7 +244,9 @@ impl Catalog {
     pub fn drop_object(&mut self, key: &Key, cascade: bool) {
         let members = self.in_schema(&key.name).filter(|_| key.schema.is_empty()).map(|(member, _)| member.clone());
         for key in members.chain([key.clone()]).collect_vec() {
-            let dependents = if cascade { self.dependents(&key) } else { Vec::new() };
+            let mut dependents = if cascade { self.dependents(&key) } else { Vec::new() };
+            // Only its own statement can clear its source of it.
+            dependents.retain(|dependent| !dependent.schema.is_empty());
             dependents.iter().chain([&key]).for_each(|key| drop(self.remove(key)));
         }
     }

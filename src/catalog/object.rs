@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Key;
 use super::source::Source;
+use super::subscription::{Replica, Subscription};
 use crate::store::Table;
 
 #[derive(Debug, Clone)]
@@ -15,6 +16,8 @@ pub(crate) enum Object {
     Source(Arc<Source>),
     Table(Arc<Table>, Role),
     View(Arc<View>),
+    /// It is also the schema of its tables.
+    Subscription(Arc<Subscription>),
 }
 
 /// Who changes a table's rows.
@@ -23,6 +26,7 @@ pub(crate) enum Object {
 pub(crate) enum Role {
     Plain,
     Materialized(Arc<View>, Arc<Marks>),
+    Subscribed(Arc<Replica>),
     /// farjoin itself, one writer at a time.
     Log,
 }
@@ -73,6 +77,8 @@ pub(crate) enum Kind {
     Table,
     View,
     MaterializedView,
+    Subscription,
+    SubscribedTable,
 }
 
 impl Kind {
@@ -80,6 +86,7 @@ impl Kind {
     pub(super) fn advice(self) -> &'static str {
         match self {
             Self::MaterializedView => "; it is changed by REFRESH, ALTER and DROP MATERIALIZED VIEW",
+            Self::SubscribedTable => "; it is read-only, and is removed by ALTER SUBSCRIPTION … DROP TABLE",
             _ => "",
         }
     }
@@ -93,6 +100,8 @@ impl std::fmt::Display for Kind {
             Self::Table => "table",
             Self::View => "view",
             Self::MaterializedView => "materialized view",
+            Self::Subscription => "subscription",
+            Self::SubscribedTable => "subscribed table",
         })
     }
 }
@@ -108,7 +117,9 @@ impl Object {
             Self::Source(_) => Kind::Source,
             Self::Table(_, Role::Plain | Role::Log) => Kind::Table,
             Self::Table(_, Role::Materialized(..)) => Kind::MaterializedView,
+            Self::Table(_, Role::Subscribed(_)) => Kind::SubscribedTable,
             Self::View(_) => Kind::View,
+            Self::Subscription(_) => Kind::Subscription,
         }
     }
 
@@ -117,12 +128,13 @@ impl Object {
     }
 
     pub(super) fn holds_tables(&self) -> bool {
-        matches!(self, Self::Schema)
+        matches!(self, Self::Schema | Self::Subscription(_))
     }
 
     pub fn needs(&self) -> &[Key] {
         match self {
             Self::View(view) | Self::Table(_, Role::Materialized(view, _)) => &view.needs,
+            Self::Subscription(subscription) => &subscription.needs,
             _ => &[],
         }
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::password::Prompt;
 use super::source::Source;
+use super::subscription::Subscription;
 use super::{Catalog, Entry, Key, Object, Role, View};
 use crate::statement::Options;
 use crate::store::{Ledger, Record};
@@ -27,6 +28,7 @@ enum Definition {
     Source { address: Option<String>, options: Options },
     Table(Role),
     View(Arc<View>),
+    Subscription(Arc<Subscription>),
 }
 
 fn record(key: &Key, entry: &Entry) -> Record {
@@ -37,6 +39,7 @@ fn record(key: &Key, entry: &Entry) -> Record {
         }
         Object::Table(_, role) => Definition::Table(role.clone()),
         Object::View(view) => Definition::View(Arc::clone(view)),
+        Object::Subscription(subscription) => Definition::Subscription(Arc::clone(subscription)),
     };
     let definition =
         serde_json::json!(Stored { schema: key.schema.clone(), name: entry.spelling.clone(), is }).to_string();
@@ -82,6 +85,7 @@ impl Catalog {
                 }
                 Definition::Table(role) => Object::Table(table.ok_or_else(unreadable)?, role),
                 Definition::View(view) => Object::View(view),
+                Definition::Subscription(subscription) => Object::Subscription(subscription),
             };
             entries.insert(stamp, (Key::new(&schema, &name), Entry { spelling: name, stamp, object }));
         }

@@ -13,7 +13,7 @@ use super::{Catalog, Entry, Key};
 use crate::store::{SortKey, Table};
 use crate::{Error, Result};
 
-pub(crate) const NAMES: [&str; 5] = ["partitions", "refreshes", "remote_queries", "sources", "tables"];
+pub(crate) const NAMES: [&str; 6] = ["partitions", "refreshes", "remote_queries", "sources", "subscriptions", "tables"];
 
 /// A session's history is cut to its latest statements at this many bytes.
 const HISTORY_BYTES: usize = 16 << 20;
@@ -78,7 +78,7 @@ pub(crate) fn refreshes() -> SchemaRef {
     Arc::new(Schema::new(columns.map(|(name, data_type)| Field::new(name, data_type, true)).to_vec()))
 }
 
-pub(crate) fn table(name: &str, catalog: &Catalog, history: &History) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+pub(crate) async fn table(name: &str, catalog: &Catalog, history: &History) -> Result<(SchemaRef, Vec<RecordBatch>)> {
     let rows = match name {
         "remote_queries" => remote_queries(&history.statements())?,
         "sources" => {
@@ -92,6 +92,7 @@ pub(crate) fn table(name: &str, catalog: &Catalog, history: &History) -> Result<
                 ("max_connections", counts(&rows, |source| Some(source.pool.max_connections()))),
             ])?
         }
+        "subscriptions" => super::subscription::status(catalog).await?,
         "tables" => tables(&catalog.relations().collect_vec())?,
         "partitions" => partitions(catalog)?,
         "refreshes" => {

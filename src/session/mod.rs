@@ -171,6 +171,7 @@ impl Session {
             Statement::Delete { path, query } => self.delete(scope, &path, query).await.map(Rows::changed),
             Statement::Truncate(paths) => self.change(|catalog| rows::truncate(catalog, &paths)).await.map(done),
             Statement::Checkpoint => self.checkpoint(scope).await.map(done),
+            Statement::Subscription(name, action) => self.subscribe(&name, action).await.map(done),
             Statement::Refresh(refresh) => self.refresh(scope, refresh).await,
         }
     }

@@ -4,7 +4,7 @@
 //! one step. Outside one, each statement does the same by itself.
 
 use super::Session;
-use crate::catalog::{Catalog, Object};
+use crate::catalog::{Catalog, Entry, Key, Object, Role};
 use crate::statement::Step;
 use crate::store::compact::{self, Effort};
 use crate::{Error, Result};
@@ -146,7 +146,7 @@ impl Session {
     pub(crate) async fn commit(&self, base: &Catalog, changed: Catalog) -> Result<()> {
         self.apply(base, &changed).await?;
         for (key, before, after) in changed.changes(base) {
-            let table = |entry: Option<&crate::catalog::Entry>| entry.and_then(|entry| Some(entry.object.table()?.id));
+            let table = |entry: Option<&Entry>| entry.and_then(|entry| Some(entry.object.table()?.id));
             if table(before).is_some() && table(before) == table(after) {
                 // The change stands, and compacting is tried again after the next.
                 let _ = self.compact(key, Effort::Due).await;
@@ -169,9 +169,13 @@ impl Session {
         }
     }
 
-    pub(crate) async fn compact(&self, key: &crate::catalog::Key, effort: Effort) -> Result<()> {
+    pub(crate) async fn compact(&self, key: &Key, effort: Effort) -> Result<()> {
         let base = self.catalog()?;
         let Some(Object::Table(table, role)) = base.get(key) else { return Ok(()) };
+        // Its follower does that, and counts on being its only writer.
+        if matches!(role, Role::Subscribed(_)) {
+            return Ok(());
+        }
         // A transaction compacts only the segments that it added, so that it conflicts with no more than it must.
         let shared = self.standing.lock().transaction.as_ref().and_then(|open| open.base.get(key)?.table().cloned());
         let is_shared = |part: &crate::store::Part| {

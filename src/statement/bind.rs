@@ -20,7 +20,7 @@ use super::references::{self, Reference, Target};
 use super::{Options, QueryText, expression};
 use crate::catalog::remote::{Origin, RemoteTable};
 use crate::catalog::source::Source;
-use crate::catalog::{self, Catalog, Key, Kind, Object, system};
+use crate::catalog::{self, Catalog, Key, Kind, Object, Role, system};
 use crate::exec::run::Run;
 use crate::semantics::in_zone;
 use crate::store::Table;
@@ -73,7 +73,7 @@ struct Outline {
 enum Place {
     Stored(Key, Arc<Table>),
     View(Key, Box<Outline>, Vec<String>),
-    System(Arc<dyn TableProvider>),
+    System(String),
     File(files::Format, String, Options),
     Remote(Arc<Source>, TableName),
     Verbatim(Arc<Source>, String),
@@ -124,10 +124,7 @@ impl Binder<'_> {
                 Target::Function { name, arguments } => self.function(name, arguments)?,
                 Target::Table(path) => match self.catalog.locate(path)? {
                     catalog::Place::Local(key) => self.local(key, depth, reference.large, reach)?,
-                    catalog::Place::System(name) => {
-                        let (schema, batches) = system::table(&name, self.catalog, &self.run.handles.history)?;
-                        Place::System(Arc::new(MemTable::try_new(schema, vec![batches])?))
-                    }
+                    catalog::Place::System(name) => Place::System(name),
                     catalog::Place::Remote(source, name) => Place::Remote(source, name),
                 },
             };
@@ -143,6 +140,9 @@ impl Binder<'_> {
 
     fn local(&self, key: Key, depth: usize, large: bool, reach: &mut Reach) -> Result<Place> {
         match self.catalog.get(&key) {
+            Some(Object::Table(_, Role::Subscribed(replica))) if let Err(error) = replica.check_readable(&key) => {
+                Err(error)
+            }
             Some(Object::Table(table, _)) => Ok(Place::Stored(key, Arc::clone(table))),
             Some(Object::View(view)) => {
                 // A shared view means the same in every session.
@@ -229,7 +229,16 @@ impl Binder<'_> {
                 headings.add_table(&reference.alias, table.schema().fields());
                 return Ok(scan(label, stored(table, self.state, reference.with_row_ids)?)?);
             }
-            Place::System(provider) => return conform(scan(label, provider)?, None, reference, headings, zone),
+            Place::System(name) => {
+                let (schema, batches) = system::table(&name, self.catalog, &self.run.handles.history).await?;
+                return conform(
+                    scan(label, Arc::new(MemTable::try_new(schema, vec![batches])?))?,
+                    None,
+                    reference,
+                    headings,
+                    zone,
+                );
+            }
             Place::File(format, path, options) => {
                 let provider = files::open(format, &path, &options, self.state, self.run).await?;
                 return conform(scan(format!("'{path}'"), provider)?, None, reference, headings, zone);

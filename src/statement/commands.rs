@@ -6,7 +6,7 @@ use sqlparser::ast;
 use sqlparser::tokenizer::Token;
 
 use super::parser::{Parsed, Parser, unsupported};
-use super::{Existing, Statement, Step};
+use super::{Existing, Statement, Step, Subscribe, Tables};
 use crate::catalog::Kind;
 
 impl Parser<'_> {
@@ -33,6 +33,8 @@ impl Parser<'_> {
             Statement::Transaction(step)
         } else if self.words("checkpoint") {
             Statement::Checkpoint
+        } else if let Some(statement) = self.subscription()? {
+            statement
         } else if let Some(statement) = self.definition()? {
             statement
         } else {
@@ -120,6 +122,37 @@ impl Parser<'_> {
         let path = self.string()?;
         self.words("with");
         Ok(Statement::Copy { query, path, options: self.options()? })
+    }
+
+    fn subscription(&mut self) -> Parsed<Option<Statement>> {
+        let (name, action) = if self.words("create subscription") {
+            let (existing, name) = (Existing::new(self.words("if not exists"), false), self.name()?);
+            let source = self.expect_words("from").and_then(|()| self.name())?;
+            let tables = match self.words("publication") {
+                true => Tables::Publication(self.name()?),
+                false if self.words("for table") => Tables::Listed(self.list(Self::path)?),
+                false => return self.wanted("FOR TABLE or PUBLICATION"),
+            };
+            (name, Subscribe::Create { source, tables, existing })
+        } else if self.words("sync subscription") {
+            (self.name()?, Subscribe::Sync)
+        } else if self.words("drop subscription") {
+            let (if_exists, name) = (self.words("if exists"), self.name()?);
+            (name, Subscribe::Drop { if_exists, cascade: self.words("cascade"), force: self.words("force") })
+        } else if self.words("alter subscription") {
+            let name = self.name()?;
+            let action =
+                match ["enable", "disable", "add table", "drop table"].into_iter().find(|words| self.words(words)) {
+                    Some("add table") => Subscribe::Add(self.list(Self::path)?),
+                    Some("drop table") => Subscribe::Remove(self.list(Self::path)?),
+                    Some(switch) => Subscribe::Enable(switch == "enable"),
+                    None => return self.wanted("ADD TABLE, DROP TABLE, ENABLE or DISABLE"),
+                };
+            (name, action)
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Statement::Subscription(name, action)))
     }
 
     fn transaction_step(&mut self) -> Parsed<Option<Step>> {

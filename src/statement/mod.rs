@@ -102,6 +102,30 @@ pub(crate) enum Statement {
     Truncate(Vec<Path>),
     Checkpoint,
     Refresh(Refresh),
+    Subscription(Name, Subscribe),
+}
+
+pub(crate) enum Subscribe {
+    Create {
+        source: Name,
+        tables: Tables,
+        existing: Existing,
+    },
+    Sync,
+    Enable(bool),
+    Add(Vec<Path>),
+    Remove(Vec<Path>),
+    /// With `force`, also if its source cannot be cleared of it.
+    Drop {
+        if_exists: bool,
+        cascade: bool,
+        force: bool,
+    },
+}
+
+pub(crate) enum Tables {
+    Listed(Vec<Path>),
+    Publication(Name),
 }
 
 pub(crate) enum Step {
@@ -233,6 +257,10 @@ impl Statement {
             Self::Truncate(_) => "TRUNCATE TABLE",
             Self::Checkpoint => "CHECKPOINT",
             Self::Refresh(_) => "REFRESH MATERIALIZED VIEW",
+            Self::Subscription(_, Subscribe::Create { .. }) => "CREATE SUBSCRIPTION",
+            Self::Subscription(_, Subscribe::Sync) => "SYNC SUBSCRIPTION",
+            Self::Subscription(_, Subscribe::Drop { .. }) => "DROP SUBSCRIPTION",
+            Self::Subscription(..) => "ALTER SUBSCRIPTION",
         }
     }
 

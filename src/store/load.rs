@@ -46,6 +46,7 @@ pub(crate) fn comparable(columns: &[ArrayRef]) -> Result<Rows> {
     Ok(RowConverter::new(fields.collect())?.convert_columns(columns)?)
 }
 
+/// Keys to group by, with one zero for floats.
 pub(crate) fn evaluate<'a>(
     keys: impl IntoIterator<Item = &'a PhysicalExprRef>,
     batch: &RecordBatch,
@@ -152,7 +153,7 @@ impl Loader {
     }
 
     fn sort_values(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        evaluate(self.keys.order.iter().map(|(key, _)| key), batch)
+        self.keys.order.iter().map(|(key, _)| Ok(key.evaluate(batch)?.into_array(batch.num_rows())?)).collect()
     }
 
     fn sort_order(&self, values: Vec<ArrayRef>) -> Result<UInt32Array> {

@@ -8,6 +8,7 @@ mod encoded;
 mod folder;
 mod ledger;
 pub(crate) mod load;
+mod lookup;
 pub(crate) mod provider;
 mod prune;
 pub(crate) mod scan;
@@ -16,7 +17,7 @@ mod table;
 
 use std::hash::{BuildHasher, RandomState};
 
-pub(crate) use folder::Folder;
+pub(crate) use folder::{Folder, Lock};
 pub(crate) use ledger::{Ledger, Record};
 pub(crate) use table::{Deletion, Keys, Layout, Part, RowId, SortKey, Table};
 

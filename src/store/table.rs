@@ -70,7 +70,7 @@ impl RowId {
         Self((part as u64) << 40 | (block as u64) << 16 | row as u64)
     }
 
-    fn place(self) -> (usize, usize, usize) {
+    pub(super) fn place(self) -> (usize, usize, usize) {
         let bits = |shift: u32, count: u32| usize::try_from(self.0 >> shift & ((1 << count) - 1)).unwrap_or_default();
         (bits(40, 24), bits(16, 24), bits(0, 16))
     }

@@ -68,6 +68,14 @@ impl Postgres {
         wait_until("PostgreSQL answers", || output(&mut psql(&self.socket("postgres")), "SELECT 1").is_ok());
     }
 
+    /// When one backend dies uncleanly, the server ends all the others and starts again.
+    pub fn crash(&self) {
+        let starts = || std::fs::read_to_string(self.folder.join("log")).unwrap().matches("ready to accept").count();
+        let before = starts();
+        assert!(output(&mut psql(&self.socket("postgres")), "COPY (SELECT 1) TO PROGRAM 'kill -KILL $PPID'").is_err());
+        wait_until("it has restarted", || starts() > before);
+    }
+
     pub fn url(&self, database: &str) -> String {
         format!("postgresql://postgres@127.0.0.1:{}/{database}", self.port)
     }

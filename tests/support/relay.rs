@@ -14,6 +14,7 @@ struct Link {
     busy_until: Option<Instant>,
     /// How many more bytes the server may send before a connection is cut.
     allowance: Option<usize>,
+    clients: Vec<std::sync::Weak<TcpStream>>,
 }
 
 pub struct Relay {
@@ -30,6 +31,7 @@ impl Relay {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect((host.as_str(), port)) else { continue };
                 let (client, server) = (Arc::new(client), Arc::new(server));
+                link.lock().clients.push(Arc::downgrade(&client));
                 for (from, to, link) in
                     [(client.clone(), server.clone(), Arc::default()), (server, client, Arc::clone(&link))]
                 {
@@ -42,6 +44,16 @@ impl Relay {
 
     pub fn limit(&self, megabits_per_second: f64) {
         self.link.lock().bytes_per_second = Some(megabits_per_second * 1e6 / 8.0);
+    }
+
+    /// Cuts the connections that are open now.
+    pub fn cut_all(&self) {
+        self.link
+            .lock()
+            .clients
+            .drain(..)
+            .filter_map(|client| client.upgrade())
+            .for_each(|client| drop(client.shutdown(Shutdown::Both)));
     }
 
     pub fn cut_after(&self, bytes: Option<usize>) {

@@ -78,7 +78,7 @@ pub trait Connector: Debug + Send + Sync {
 ///
 /// Any of these futures may be dropped half way. The connection is then aborted and never used again.
 #[async_trait]
-pub trait Connection: Send {
+pub trait Connection: std::any::Any + Send {
     fn dialect(&self) -> &'static Dialect;
 
     /// Runs statements in order and returns all their rows.

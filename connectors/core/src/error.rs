@@ -37,6 +37,11 @@ impl Error {
         Self::Refused { message: message.into(), sqlstate: None }
     }
 
+    /// Whether the source refused a statement with one of these SQLSTATEs.
+    pub fn has_state(&self, states: &[&str]) -> bool {
+        matches!(self, Self::Refused { sqlstate: Some(state), .. } if states.contains(&state.as_str()))
+    }
+
     pub fn value(column: &str, problem: impl Into<String>) -> Self {
         Self::Value { column: column.to_owned(), problem: problem.into() }
     }

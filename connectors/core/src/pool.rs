@@ -43,6 +43,11 @@ impl Pool {
         Self { name: name.into(), slots: slots.expect("no timeouts are set"), lent: watch::Sender::new(()) }
     }
 
+    /// One more connection to the same source, for work that must not wait for queries.
+    pub fn sibling(&self) -> Self {
+        Self::new(&self.name, Arc::clone(&self.slots.manager().0), 1)
+    }
+
     pub fn is_nearby(&self) -> bool {
         self.slots.manager().0.is_nearby()
     }

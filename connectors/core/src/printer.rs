@@ -181,6 +181,7 @@ impl Printer<'_> {
                 sql.push_str(" END");
             }
             Expr::Exists(query) => Form("EXISTS ({0})").write(sql, |sql, _| self.select(sql, &query.0, false)),
+            Expr::Printed(text) => sql.extend(["(", text, ")"]),
             Expr::Form(form, arguments) => form.write(sql, |sql, n| self.operand(sql, &arguments[n])),
         }
     }

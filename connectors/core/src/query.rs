@@ -121,6 +121,8 @@ pub enum Expr {
     },
     Exists(Subquery),
     Form(Form, Vec<Expr>),
+    /// SQL that the source itself printed, on the columns of the only table.
+    Printed(String),
 }
 
 impl Expr {

@@ -56,7 +56,7 @@ pub struct Column {
     pub indexed: bool,
     /// The most characters or bytes that a value can have, where the type says.
     pub length: Option<usize>,
-    /// Whether the driver returns it padded with blanks.
+    /// Whether its values are padded with blanks until they are read.
     pub padded: bool,
     /// Two columns of one family, such as a type and a collation, can be compared as they are.
     pub family: Option<String>,

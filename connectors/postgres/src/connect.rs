@@ -8,6 +8,8 @@ use farjoin_connector::{Error, Result, Secret};
 use tokio_postgres::Config;
 use tokio_postgres::config::{self, ChannelBinding, TargetSessionAttrs};
 
+use tokio_postgres_rustls::MakeRustlsConnect;
+
 use crate::address::{Address, Host};
 use crate::connection::{PostgresConnection, failure, with_causes};
 use crate::password_file;
@@ -54,12 +56,14 @@ async fn connect_to(address: &Address, host: &Host) -> Result<PostgresConnection
     let place = format!("cannot connect to {}:{}", host.name, host.port);
     let mut first = None;
     for attempt in attempts {
-        let Ok(outcome) = tokio::time::timeout(limit, config.ssl_mode(*attempt).connect(tls.clone())).await else {
+        let Ok(outcome) =
+            tokio::time::timeout(limit, config.ssl_mode(*attempt).connect(MakeRustlsConnect::new(tls.clone()))).await
+        else {
             return Err(Error::unreachable(format!("{place}: no answer in {seconds} s")));
         };
         match outcome {
             Ok((client, connection)) => {
-                let endpoint = Endpoint { host: host.clone(), tls };
+                let endpoint = Endpoint { host: host.clone(), tls: tls.into(), config };
                 return Ok(PostgresConnection::new(client, tokio::spawn(connection), endpoint));
             }
             Err(error) => {

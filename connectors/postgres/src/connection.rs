@@ -27,7 +27,7 @@ const CANCEL_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) struct PostgresConnection {
     client: Client,
     driver: JoinHandle<Result<(), tokio_postgres::Error>>,
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
 }
 
 impl PostgresConnection {
@@ -153,12 +153,14 @@ pub(crate) fn with_causes(error: &tokio_postgres::Error) -> String {
 }
 
 pub(crate) fn failure(error: tokio_postgres::Error) -> Error {
-    let message = with_causes(&error);
-    match error.code().map(|code| code.code().to_owned()) {
-        // Connection faults, a server that stops or is full, and a standby's conflict with recovery.
-        Some(code) if !["08", "57P", "53300", "40001"].iter().any(|class| code.starts_with(class)) => {
-            Error::Refused { message, sqlstate: Some(code) }
-        }
-        _ => Error::Unreachable { message: format!("the link broke: {message}"), cause: Some(error.into()) },
+    refusal(with_causes(&error), error.code().map(|code| code.code().to_owned()), Some(error))
+}
+
+pub(crate) fn refusal(message: String, sqlstate: Option<String>, cause: Option<tokio_postgres::Error>) -> Error {
+    // Connection faults, a server that stops or is full, and a standby's conflict with recovery.
+    let passes = |code: &String| ["08", "57P", "53300", "40001"].iter().any(|class| code.starts_with(class));
+    match sqlstate.filter(|code| !passes(code)) {
+        None => Error::Unreachable { message: format!("the link broke: {message}"), cause: cause.map(Into::into) },
+        sqlstate => Error::Refused { message, sqlstate },
     }
 }

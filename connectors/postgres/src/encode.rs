@@ -157,7 +157,7 @@ fn binary_rows(batch: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 /// Values as the server's input functions read them.
-fn input_text(values: &ArrayRef) -> Result<StringArray> {
+pub(crate) fn input_text(values: &ArrayRef) -> Result<StringArray> {
     let Some(lists) = values.as_list_opt::<i32>() else { return Ok(ValueText::new(values)?.all()?) };
     let literal = |elements: ArrayRef| {
         let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));

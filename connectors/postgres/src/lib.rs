@@ -8,6 +8,7 @@ mod decode;
 mod encode;
 mod packed;
 mod password_file;
+pub mod replication;
 mod socket;
 mod tls;
 

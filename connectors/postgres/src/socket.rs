@@ -2,13 +2,15 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::future::BoxFuture;
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::CancelToken;
-use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+use tokio_rustls::TlsConnector;
 
 use crate::address::Host;
 
@@ -19,11 +21,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     pub host: Host,
-    pub tls: MakeRustlsConnect,
+    pub tls: Arc<rustls::ClientConfig>,
+    /// With the way of using TLS that worked.
+    pub config: tokio_postgres::Config,
 }
 
 impl Endpoint {
-    async fn open(&self) -> io::Result<Box<dyn Socket>> {
+    pub async fn open(&self) -> io::Result<Box<dyn Socket>> {
         let Host { name, ip, port } = &self.host;
         match ip {
             Some(ip) => {
@@ -37,9 +41,12 @@ impl Endpoint {
         }
     }
 
-    async fn secure(&self, socket: Box<dyn Socket>) -> io::Result<impl TlsStream + Unpin + Send + use<>> {
-        let connect = MakeTlsConnect::<Box<dyn Socket>>::make_tls_connect(&mut self.tls.clone(), &self.host.name);
-        connect.map_err(io::Error::other)?.connect(socket).await
+    /// Also returns the hash of the server's certificate, for SCRAM to be bound to.
+    pub async fn secure(&self, socket: Box<dyn Socket>) -> io::Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
+        let name = ServerName::try_from(self.host.name.clone()).map_err(io::Error::other)?;
+        let socket = TlsConnector::from(Arc::clone(&self.tls)).connect(name, socket).await?;
+        let hash = socket.get_ref().1.peer_certificates().and_then(|chain| crate::tls::end_point(chain.first()?));
+        Ok((Box::new(socket), hash))
     }
 
     /// Asks the server to stop a statement, and waits until it has hung up, as libpq does. PgBouncer
@@ -55,7 +62,7 @@ impl TlsConnect<Lingering> for Endpoint {
     type Future = BoxFuture<'static, io::Result<Lingering>>;
 
     fn connect(self, socket: Lingering) -> Self::Future {
-        Box::pin(async move { Ok(Lingering(Box::new(self.secure(socket.0).await?))) })
+        Box::pin(async move { Ok(Lingering(self.secure(socket.0).await?.0)) })
     }
 }
 

@@ -10,7 +10,9 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use sha2::{Digest, Sha256, Sha384, Sha512};
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::rfc5912 as signatures;
 
 use crate::address::Address;
 
@@ -56,7 +58,7 @@ fn read_all<T: PemObject>(path: &Path) -> Result<Vec<T>> {
     T::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unusable(path, error))
 }
 
-pub(crate) fn connector(address: &Address, mode: SslMode) -> Result<MakeRustlsConnect> {
+pub(crate) fn connector(address: &Address, mode: SslMode) -> Result<ClientConfig> {
     #[allow(deprecated, reason = "its successor needs more than a C compiler to build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let trust = if mode == SslMode::Disable { None } else { trust(address, mode, &provider)? };
@@ -74,7 +76,23 @@ pub(crate) fn connector(address: &Address, mode: SslMode) -> Result<MakeRustlsCo
                 .map_err(|error| unusable(&certificate, error))?
         }
     };
-    Ok(MakeRustlsConnect::new(config))
+    Ok(config)
+}
+
+/// The hash of a server's certificate that RFC 5929 binds a login to.
+pub(crate) fn end_point(certificate: &CertificateDer) -> Option<Vec<u8>> {
+    Some(match x509_cert::Certificate::from_der(certificate).ok()?.signature_algorithm.oid {
+        signatures::SHA_384_WITH_RSA_ENCRYPTION | signatures::ECDSA_WITH_SHA_384 => {
+            Sha384::digest(certificate).to_vec()
+        }
+        signatures::SHA_512_WITH_RSA_ENCRYPTION | signatures::ECDSA_WITH_SHA_512 => {
+            Sha512::digest(certificate).to_vec()
+        }
+        signatures::SHA_1_WITH_RSA_ENCRYPTION
+        | signatures::SHA_256_WITH_RSA_ENCRYPTION
+        | signatures::ECDSA_WITH_SHA_256 => Sha256::digest(certificate).to_vec(),
+        _ => return None,
+    })
 }
 
 /// Where a root certificate is at hand, libpq checks the chain in every mode.

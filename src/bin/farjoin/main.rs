@@ -164,7 +164,7 @@ fn main() -> ExitCode {
             (arguments.db.as_ref().map_or_else(Database::in_memory, Database::open)?, arguments.db.is_none());
         let outcome = runtime.block_on(async {
             let outcome = run(&database, arguments, &matches).await;
-            let _ = tokio::time::timeout(SETTLE_PATIENCE, database.settle()).await;
+            let _ = tokio::time::timeout(SETTLE_PATIENCE, database.close()).await;
             outcome
         });
         // Threads that have called a driver must end before its exit handlers run: OpenSSL's would race with them.

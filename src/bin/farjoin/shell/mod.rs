@@ -92,6 +92,7 @@ pub async fn run(database: &Database, mut runner: Runner) -> Result<(), Failure>
     ));
     (runner.summary, runner.output.preview) =
         (Some(true), terminal::size().map(|(height, _)| height.saturating_sub(10).clamp(6, PREVIEW_ROWS)));
+    database.follow();
     let names = Names::new(database.session());
     let mut editor = editor(&names);
     loop {

@@ -82,16 +82,10 @@ impl PostgresCatalog {
     ///
     /// Tables are locked first, because one that is rewritten after the snapshot reads as empty.
     fn opening(reading: &Reading, lock_option: &str) -> Vec<String> {
-        let mut statements = vec![
-            "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY".to_owned(),
-            "SET LOCAL timezone = 'UTC'".to_owned(),
-            "SET LOCAL datestyle = 'ISO, MDY'".to_owned(),
-            "SET LOCAL intervalstyle = 'postgres'".to_owned(),
-            "SET LOCAL extra_float_digits = 3".to_owned(),
-            "SET LOCAL bytea_output = 'hex'".to_owned(),
-            // Compiling costs more than it saves on the plain scans that are sent.
-            "SET LOCAL jit = off".to_owned(),
-        ];
+        let mut statements = vec!["BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY".to_owned()];
+        // Compiling costs more than it saves on the plain scans that are sent.
+        let settings = super::SETTINGS.into_iter().chain([("jit", "off")]);
+        statements.extend(settings.map(|(name, value)| format!("SET LOCAL {name} = '{value}'")));
         let locked = reading.tables.iter().filter(|table| table.lockable).map(|table| BINARY.table_name(&table.entry));
         let locked = locked.sorted().dedup().join(", ");
         if !locked.is_empty() {

@@ -14,6 +14,15 @@ use crate::query::Form;
 /// hashing of a long list.
 const QUOTED: Form = Form("'{0}'");
 
+/// What decides how the server prints a value.
+pub const SETTINGS: [(&str, &str); 5] = [
+    ("timezone", "UTC"),
+    ("datestyle", "ISO, MDY"),
+    ("intervalstyle", "postgres"),
+    ("extra_float_digits", "3"),
+    ("bytea_output", "hex"),
+];
+
 const fn dialect(catalog: &'static catalog::PostgresCatalog) -> Dialect {
     Dialect {
         name: "PostgreSQL",

@@ -42,7 +42,9 @@ impl PgType<'_> {
         let list = |element| Column::new(DataType::new_list(element, true), Compares::LOCALLY_ONLY);
         match (self.is_array, transfer, scalar.data_type.clone()) {
             (false, ..) => scalar,
-            (true, Transfer::Binary, DataType::Utf8) => list(DataType::Utf8).read_as(Form("CAST({0} AS text[])")),
+            (true, Transfer::Binary, DataType::Utf8) => {
+                Column { padded: scalar.padded, ..list(DataType::Utf8).read_as(Form("CAST({0} AS text[])")) }
+            }
             (true, Transfer::Binary, element) if scalar.read == Form::SAME => list(element),
             (true, ..) => Column::new(DataType::Utf8, Compares::LOCALLY_ONLY).read_as(PRINTED),
         }
@@ -79,7 +81,7 @@ impl PgType<'_> {
             }
             "bytea" => plain(DataType::Binary),
             "text" | "varchar" => Column { length, ..self.text(collated, Domain::Any) },
-            "bpchar" => Column { length, ..self.text(collated, Domain::Unpadded).read_as(AS_TEXT) },
+            "bpchar" => Column { length, padded: true, ..self.text(collated, Domain::Unpadded).read_as(AS_TEXT) },
             // A longer constant would be cut to a name's length.
             "name" | "citext" => self.text(Lookup::LOOSE, Domain::Any).read_as(AS_TEXT),
             "uuid" => Column { length: Some(36), ..self.text(Lookup::EXACT, Domain::Uuid).read_as(AS_TEXT) },
