@@ -271,6 +271,7 @@ fn no_fault_in_any_phase_loses_or_repeats_a_change() {
                 .args(["-n", "-c2", "-R200", "-T600", "-f"])
                 .arg(&script)
                 .arg(&url)
+                .stdout(Stdio::null())
                 .stderr(Stdio::null())
                 .spawn()
                 .unwrap(),

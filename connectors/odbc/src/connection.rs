@@ -17,7 +17,7 @@ use odbc_api::{ConnectionOptions, Cursor, Preallocated, sys};
 use parking_lot::Mutex;
 
 use crate::address::Address;
-use crate::profile::{self, Profile};
+use crate::profile::{self, Profile, Stop};
 use crate::{describe, failure, fetch, insert, registry};
 
 const LOGIN_SECONDS: u32 = 10;
@@ -81,7 +81,24 @@ impl Session {
     }
 
     fn rows(&self, sql: &str) -> Result<Vec<Row>> {
-        self.with_statement(|statement| statement.execute(sql, ()).map_err(failure)?.map_or(Ok(Vec::new()), text_rows))
+        self.with_statement(|statement| {
+            statement.execute(&terminated(sql), ()).map_err(failure)?.map_or(Ok(Vec::new()), text_rows)
+        })
+    }
+}
+
+/// Text with a zero byte after its end. The drivers of MariaDB and PostgreSQL read on to one, past the length that they are given.
+struct Terminated(String);
+
+fn terminated(text: &str) -> Terminated {
+    Terminated(format!("{text}\0"))
+}
+
+impl std::ops::Deref for Terminated {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0[..self.0.len() - 1]
     }
 }
 
@@ -101,13 +118,11 @@ impl OdbcConnection {
     pub fn open(given: Address) -> Result<Self> {
         let mut address = given.clone();
         let environment = odbc_api::environment().map_err(failure)?;
-        let library = registry::resolve(environment, &mut address)?;
+        let library = registry::resolve(&mut address)?;
         profile::attributes(&library).iter().for_each(|(key, value)| address.default_to(key, value));
         let options = ConnectionOptions { login_timeout_sec: Some(LOGIN_SECONDS), ..ConnectionOptions::default() };
-        // MariaDB's driver reads on past the length that it is given, up to a zero byte.
-        let terminated = format!("{}\0", address.connection_string().expose());
         let connection = environment
-            .connect_with_connection_string(terminated.trim_end_matches('\0'), options)
+            .connect_with_connection_string(&terminated(address.connection_string().expose()), options)
             .map_err(|error| {
                 let error = failure(error);
                 let message = format!(
@@ -128,11 +143,10 @@ impl OdbcConnection {
         let profile = Profile::of(&connection.database_management_system_name().map_err(failure)?, quote);
         let session = Session { connection: Mutex::new(connection), state: Mutex::new(State::Idle) };
         profile.dialect.on_connect.iter().try_for_each(|sql| session.rows(sql).map(drop))?;
-        let kill = profile
-            .kill
-            .map(|sql| session.rows(sql))
-            .transpose()?
-            .and_then(|rows| Some((given, rows.first()?.text(0).to_owned())));
+        let kill = match profile.stop {
+            Stop::Kill(sql) => session.rows(sql)?.first().map(|row| (given, row.text(0).to_owned())),
+            Stop::Cancel | Stop::AtNextRows => None,
+        };
         Ok(Self { session: Arc::new(session), profile, kill })
     }
 
@@ -168,7 +182,7 @@ impl Connection for OdbcConnection {
         blocking_batches(move |sender| {
             session.with_statement(|statement| {
                 let cursor = statement
-                    .execute(&request.sql, ())
+                    .execute(&terminated(&request.sql), ())
                     .map_err(failure)?
                     .ok_or_else(|| Error::refused("the statement returned no result"))?;
                 fetch::send_rows(cursor, request.schema, &profile, &sender)
@@ -182,7 +196,7 @@ impl Connection for OdbcConnection {
             let load = Arc::clone(&load);
             let inserted = self.run(move |session| {
                 let connection = session.connection.lock();
-                let mut statement = connection.prepare(&load.insert(profile.dialect)).map_err(failure)?;
+                let mut statement = connection.prepare(&terminated(&load.insert(profile.dialect))).map_err(failure)?;
                 session
                     .watch(&connection, &mut statement, |statement| insert::insert(statement, &load, &batch, &profile))
             });
@@ -199,7 +213,7 @@ impl Connection for OdbcConnection {
         }
         let shape = format!("SELECT * FROM ({sql}\n) q WHERE 1 = 0");
         let columns = self.run(move |session| {
-            session.with_statement(|statement| match statement.execute(&shape, ()).map_err(failure)? {
+            session.with_statement(|statement| match statement.execute(&terminated(&shape), ()).map_err(failure)? {
                 Some(mut cursor) => describe::columns(&mut cursor, &profile).map_err(failure),
                 None => Err(Error::refused("remote_query() needs a query that returns columns")),
             })
@@ -261,6 +275,7 @@ impl Connection for OdbcConnection {
                         };
                         killer.session.rows(kill)?;
                     }
+                    State::Running(_) if matches!(self.profile.stop, Stop::AtNextRows) => {}
                     // SAFETY: the handle stays valid while the state is locked, and ODBC allows this call from another thread.
                     State::Running(handle) => {
                         _ = unsafe { sys::SQLCancel(sys::HStmt(std::ptr::with_exposed_provenance_mut(*handle))) }

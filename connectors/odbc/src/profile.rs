@@ -22,8 +22,17 @@ pub(crate) struct Profile {
     pub buffers_results: bool,
     /// Whether a parameter is as long as it says, and not cut at a zero byte or filled up to its buffer's size.
     pub lengths_hold: bool,
-    /// A query for the statement that stops this session's. MariaDB's SQLCancel frees a result that is still being read.
-    pub kill: Option<&'static str>,
+    pub stop: Stop,
+}
+
+/// How a running statement is stopped. The SQLCancel of MariaDB's and SQLite's drivers frees a result that is still being read.
+#[derive(Clone, Copy)]
+pub(crate) enum Stop {
+    Cancel,
+    /// This query returns a statement that stops the session's, from another connection.
+    Kill(&'static str),
+    /// It runs until it has its next rows.
+    AtNextRows,
 }
 
 /// Attributes that a driver needs before it connects, by a part of its library's name.
@@ -54,7 +63,7 @@ impl Profile {
             numbers_dates: false,
             buffers_results: false,
             lengths_hold: true,
-            kill: None,
+            stop: Stop::Cancel,
         };
         fn is_plain(data_type: &DataType) -> bool {
             data_type.is_signed_integer() || matches!(data_type, DataType::Utf8 | DataType::Binary)
@@ -74,7 +83,7 @@ impl Profile {
                 },
                 numbers_dates: true,
                 buffers_results: true,
-                kill: Some("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
+                stop: Stop::Kill("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
                 ..plain(if name.contains("mariadb") { &mysql::MARIADB } else { &mysql::MYSQL })
             },
             // The driver prints 15 digits of a float, and ends text at a zero byte.
@@ -89,6 +98,7 @@ impl Profile {
                 sizes_hold: false,
                 typed: false,
                 lengths_hold: false,
+                stop: Stop::AtNextRows,
                 ..plain(&sqlite::SQLITE)
             },
             name if name.contains("sql server") => plain(&vendors::SQL_SERVER),

@@ -3,14 +3,16 @@
 //! Debian registers its drivers by bare file names, in a folder that only its own build of the
 //! driver manager knows. The bundled manager is therefore given the whole path.
 
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::path::{Path, PathBuf};
 
 use farjoin_connector::{Error, Result};
 use itertools::Itertools;
-use odbc_api::Environment;
 
 use crate::address::Address;
-use crate::failure;
+
+const SOURCES: &CStr = c"odbc.ini";
+const DRIVERS: &CStr = c"odbcinst.ini";
 
 fn driver_folders() -> impl Iterator<Item = PathBuf> {
     let debian = format!("/usr/lib/{}-linux-gnu/odbc", std::env::consts::ARCH);
@@ -19,41 +21,38 @@ fn driver_folders() -> impl Iterator<Item = PathBuf> {
         .into_iter()
 }
 
-fn missing<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {
-    let known = known.map(|name| format!("\"{name}\"")).join(", ");
-    Error::Address(format!(
-        "there is no ODBC {kind} \"{name}\"; {}",
-        if known.is_empty() { "none is installed".to_owned() } else { format!("installed are {known}") }
-    ))
+/// The section of a file that has this name, as the file spells it.
+fn section(file: &CStr, kind: &str, name: &str) -> Result<String> {
+    let is_entry = |known: &String| !["ODBC", "ODBC Data Sources", "ODBC Drivers"].contains(&known.as_str());
+    let known = profile(file, None, None).into_iter().filter(is_entry).unique().collect_vec();
+    known.iter().find(|known| known.eq_ignore_ascii_case(name)).cloned().ok_or_else(|| {
+        let known = known.iter().map(|name| format!("\"{name}\"")).join(", ");
+        let known = if known.is_empty() { "none is installed".to_owned() } else { format!("installed are {known}") };
+        Error::Address(format!("there is no ODBC {kind} \"{name}\"; {known}"))
+    })
+}
+
+fn driver_in(file: &CStr, section: &str) -> String {
+    profile(file, Some(section), Some("Driver")).pop().unwrap_or_default()
 }
 
 /// Makes the address one that the manager can open, and returns the driver's library.
-pub(crate) fn resolve(environment: &Environment, address: &mut Address) -> Result<String> {
-    let dsn = address.get("DSN").filter(|_| address.get("Driver").is_none()).map(str::to_owned);
+pub(crate) fn resolve(address: &mut Address) -> Result<String> {
+    let dsn = address.get("DSN").filter(|_| address.get("Driver").is_none());
+    let dsn = dsn.map(|dsn| section(SOURCES, "data source", dsn)).transpose()?;
     let driver = match (&dsn, address.get("Driver")) {
-        (Some(dsn), _) => {
-            let sources = environment.data_sources().map_err(failure)?;
-            let source = sources.iter().find(|source| source.server_name.eq_ignore_ascii_case(dsn));
-            let source =
-                source.ok_or_else(|| missing("data source", dsn, sources.iter().map(|source| &source.server_name)))?;
-            profile(dsn, Some("Driver")).pop().unwrap_or(source.driver.clone())
-        }
+        (Some(dsn), _) => driver_in(SOURCES, dsn),
         (None, Some(driver)) => driver.to_owned(),
         (None, None) if address.get("FileDSN").is_some() => return Ok(String::new()),
         (None, None) => return Err(Error::Address("an ODBC address needs DSN=name or Driver={name}".to_owned())),
     };
-    let drivers = environment.drivers().map_err(failure)?;
-    let registered = drivers.iter().find(|known| known.description.eq_ignore_ascii_case(&driver));
-    let library =
-        match registered.map(|known| known.attributes.iter().find(|(key, _)| key.eq_ignore_ascii_case("Driver"))) {
-            Some(library) => library.map_or(driver.clone(), |(_, library)| library.clone()),
-            None if Path::new(&driver).extension().is_some_and(|extension| extension == "so")
-                || Path::new(&driver).exists() =>
-            {
-                driver
-            }
-            None => return Err(missing("driver", &driver, drivers.iter().map(|known| &known.description))),
-        };
+    let library = match section(DRIVERS, "driver", &driver) {
+        Ok(registered) => driver_in(DRIVERS, &registered),
+        Err(_) if Path::new(&driver).extension().is_some_and(|end| end == "so") || Path::new(&driver).exists() => {
+            driver
+        }
+        Err(missing) => return Err(missing),
+    };
     if let Some(path) = driver_folders()
         .map(|folder| folder.join(&library))
         .find(|path| cfg!(feature = "bundled") && Path::new(&library).is_relative() && path.is_file())
@@ -62,7 +61,7 @@ pub(crate) fn resolve(environment: &Environment, address: &mut Address) -> Resul
         address.remove("DSN");
         address.default_to("Driver", &path.to_string_lossy());
         // A manager takes either a driver or a DSN, so the DSN's attributes are spelled out.
-        for key in dsn.iter().flat_map(|dsn| profile(dsn, None)) {
+        for key in dsn.iter().flat_map(|dsn| profile(SOURCES, Some(dsn), None)) {
             let aliases: &[&str] = match key.to_lowercase().as_str() {
                 "uid" | "user" | "username" => &["uid", "user", "username"],
                 "pwd" | "password" => &["pwd", "password"],
@@ -70,17 +69,18 @@ pub(crate) fn resolve(environment: &Environment, address: &mut Address) -> Resul
                 _ => &[],
             };
             if aliases.iter().all(|alias| address.get(alias).is_none()) {
-                address.default_to(&key, &dsn.iter().flat_map(|dsn| profile(dsn, Some(&key))).join(""));
+                address.default_to(&key, &dsn.iter().flat_map(|dsn| profile(SOURCES, Some(dsn), Some(&key))).join(""));
             }
         }
     }
     Ok(library)
 }
 
-/// A value of a DSN in `odbc.ini`, or without a key all its keys.
-#[cfg(all(unix, feature = "bundled"))]
-fn profile(dsn: &str, key: Option<&str>) -> Vec<String> {
-    use std::ffi::{CString, c_char, c_int};
+/// A value in one of the manager's files, or without a key a section's keys, or without a section all sections.
+///
+/// unixODBC's SQLDrivers would list them too, but it writes a byte past its buffer.
+fn profile(file: &CStr, section: Option<&str>, key: Option<&str>) -> Vec<String> {
+    #[cfg_attr(not(feature = "bundled"), link(name = "odbcinst"))]
     unsafe extern "C" {
         fn SQLGetPrivateProfileString(
             section: *const c_char,
@@ -92,28 +92,17 @@ fn profile(dsn: &str, key: Option<&str>) -> Vec<String> {
         ) -> c_int;
     }
     const SIZE: u16 = 16 << 10;
-    let (Ok(section), Ok(key)) = (CString::new(dsn), key.map(CString::new).transpose()) else { return Vec::new() };
-    let mut out = vec![0_u8; SIZE.into()];
-    let key = key.as_ref().map_or(std::ptr::null(), |key| key.as_ptr());
-    // SAFETY: the strings end in NUL and outlive the call, and `out` has the size that is passed.
+    let [Ok(section), Ok(key)] = [section, key].map(|text| text.map(CString::new).transpose()) else {
+        return Vec::new();
+    };
+    let [section, key] = [&section, &key].map(|text| text.as_ref().map_or(std::ptr::null(), |text| text.as_ptr()));
+    let mut out = vec![0_u8; usize::from(SIZE) + 2];
+    // SAFETY: the strings end in NUL and outlive the call, and `out` has more than the size that is passed.
     unsafe {
-        SQLGetPrivateProfileString(
-            section.as_ptr(),
-            key,
-            c"".as_ptr(),
-            out.as_mut_ptr().cast(),
-            SIZE.into(),
-            c"odbc.ini".as_ptr(),
-        )
+        SQLGetPrivateProfileString(section, key, c"".as_ptr(), out.as_mut_ptr().cast(), SIZE.into(), file.as_ptr())
     };
     out.split(|byte| *byte == 0)
         .take_while(|text| !text.is_empty())
         .map(|text| String::from_utf8_lossy(text).into_owned())
         .collect()
-}
-
-/// The machine's own manager reads its DSNs by itself.
-#[cfg(not(all(unix, feature = "bundled")))]
-fn profile(_dsn: &str, _key: Option<&str>) -> Vec<String> {
-    Vec::new()
 }
