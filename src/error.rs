@@ -16,8 +16,8 @@ pub enum Error {
     #[error("syntax error: {0}")]
     Syntax(String),
     /// The statement names something that is not there, or asks for something that cannot be done.
-    #[error("{0}")]
-    Invalid(String),
+    #[error("{1}")]
+    Invalid(Reason, String),
     /// A source failed. [`Error::is_transient`] says whether to try again.
     #[error("source \"{name}\": {cause}{}", sql.as_deref().map(|sql| format!("\n  sent: {}", abridge(sql))).unwrap_or_default())]
     Source {
@@ -43,6 +43,42 @@ pub enum Error {
     Engine(#[source] Arc<DataFusionError>),
 }
 
+/// Why a statement is [invalid](Error::Invalid).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    MissingTable,
+    /// Something else than a table is not there.
+    Missing,
+    Exists,
+    /// The user may not do it.
+    Denied,
+    ReadOnlyTransaction,
+    FailedTransaction,
+    NotNull,
+    /// It is past one of the stated limits.
+    Limit,
+    Unsupported,
+    Other,
+}
+
+impl Reason {
+    fn sqlstate(self) -> &'static str {
+        match self {
+            Self::MissingTable => "42P01",
+            Self::Missing => "42704",
+            Self::Exists => "42P07",
+            Self::Denied => "42501",
+            Self::ReadOnlyTransaction => "25006",
+            Self::FailedTransaction => "25P02",
+            Self::NotNull => "23502",
+            Self::Limit => "54000",
+            Self::Unsupported => "0A000",
+            Self::Other => "42000",
+        }
+    }
+}
+
 impl Error {
     /// Whether a source was unreachable or its link broke, so that the statement is worth a retry.
     pub fn is_transient(&self) -> bool {
@@ -50,7 +86,49 @@ impl Error {
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::Invalid(message.into())
+        Self::of(Reason::Other, message)
+    }
+
+    pub(crate) fn of(reason: Reason, message: impl Into<String>) -> Self {
+        Self::Invalid(reason, message.into())
+    }
+
+    /// The five characters by which PostgreSQL would report it.
+    pub fn sqlstate(&self) -> &str {
+        use farjoin_connector::Error as Cause;
+        match self {
+            Self::Syntax(_) => "42601",
+            Self::Invalid(reason, _) => reason.sqlstate(),
+            // The class of connection faults would make a client give up its own connection.
+            Self::Source { cause, .. } => match &**cause {
+                Cause::Refused { sqlstate: Some(state), .. } if state.starts_with(['2', '4']) && state.len() == 5 => {
+                    state
+                }
+                Cause::Refused { .. } => "HV000",
+                Cause::Value { .. } => "22000",
+                _ => "HV00N",
+            },
+            Self::File { .. } => "58030",
+            Self::Conflict(_) => "40001",
+            Self::Timeout(_) => "57014",
+            Self::Engine(error) => match error.find_root() {
+                DataFusionError::SchemaError(error, _) if matches!(**error, SchemaError::FieldNotFound { .. }) => {
+                    "42703"
+                }
+                DataFusionError::SchemaError(..) => "42702",
+                DataFusionError::ArrowError(error, _) => match **error {
+                    ArrowError::DivideByZero => "22012",
+                    ArrowError::ArithmeticOverflow(_) => "22003",
+                    ArrowError::CastError(_) | ArrowError::ParseError(_) => "22P02",
+                    _ => "22000",
+                },
+                DataFusionError::ResourcesExhausted(_) => "53200",
+                DataFusionError::NotImplemented(_) => "0A000",
+                DataFusionError::Plan(_) | DataFusionError::SQL(..) => "42000",
+                DataFusionError::Execution(_) => "22000",
+                _ => "XX000",
+            },
+        }
     }
 
     pub(crate) fn file(
@@ -62,7 +140,7 @@ impl Error {
 
     /// Says that there is no such `kind` of thing, and which of the known ones may have been meant.
     pub(crate) fn unknown<S: AsRef<str>>(kind: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
-        Self::Invalid(format!("there is no {kind} \"{name}\"{}", suggestion(name, known)))
+        Self::of(Reason::Missing, format!("there is no {kind} \"{name}\"{}", suggestion(name, known)))
     }
 }
 

@@ -40,6 +40,8 @@ mod progress;
 mod query;
 mod refresh;
 mod semantics;
+#[cfg(feature = "server")]
+pub mod server;
 mod session;
 mod settings;
 mod statement;
@@ -51,7 +53,7 @@ pub use {arrow, farjoin_connector as connector};
 pub use catalog::source::connector_for;
 pub use database::Database;
 pub use datafusion::scalar::ScalarValue;
-pub use error::{Error, Result};
+pub use error::{Error, Reason, Result};
 pub use farjoin_connector::{Purpose, RemoteStatement, ValueText};
 pub use files::text::{TextFormat, TextWriter};
 pub use progress::Progress;

@@ -16,6 +16,12 @@ use crate::{Error, Result, Session};
 
 const STACK_PER_BYTE: usize = 32 << 10;
 
+/// Syntax trees are cloned, compared and dropped by recursion, so a long statement is planned on a stack of its own.
+pub(crate) fn with_stack_for<T>(sql_bytes: usize, work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let (stack, mut work) = (sql_bytes.min(2048) * STACK_PER_BYTE, Box::pin(work));
+    std::future::poll_fn(move |context| stacker::maybe_grow(stack, stack, || work.as_mut().poll(context)))
+}
+
 /// One statement and its parameters, made by [`Session::query`].
 #[must_use = "nothing runs until stream or collect is awaited"]
 pub struct Query<'a> {
@@ -56,10 +62,7 @@ impl Query<'_> {
 
     /// Starts the statement. One that returns no rows is done when this returns.
     pub async fn stream(self) -> Result<Rows> {
-        // Syntax trees are cloned, compared and dropped by recursion, so a long statement is planned on a stack of its own.
-        let stack = self.sql.len().min(2048) * STACK_PER_BYTE;
-        let mut start = Box::pin(self.start());
-        std::future::poll_fn(|context| stacker::maybe_grow(stack, stack, || start.as_mut().poll(context))).await
+        with_stack_for(self.sql.len(), self.start()).await
     }
 
     async fn start(self) -> Result<Rows> {
@@ -92,7 +95,7 @@ impl Query<'_> {
 pub struct Rows {
     schema: SchemaRef,
     batches: BoxStream<'static, Result<RecordBatch>>,
-    pub(crate) command: &'static str,
+    command: &'static str,
     changed: Option<usize>,
 }
 
@@ -111,6 +114,10 @@ impl Rows {
 
     pub(crate) fn of(batch: RecordBatch) -> Self {
         Self::new(batch.schema(), stream::iter([Ok(batch)]))
+    }
+
+    pub(crate) fn named(self, command: &'static str) -> Self {
+        Self { command, ..self }
     }
 
     /// The kind of statement, such as `SELECT` or `CREATE TABLE`.

@@ -36,6 +36,22 @@ pub(crate) struct Settings {
     pub statement_timeout: Option<Duration>,
     pub time_zone: Arc<str>,
     pub max_remote_rows: Option<NonZeroUsize>,
+    pub read_only: bool,
+}
+
+impl Settings {
+    /// Whether it lifts none of these limits. Any `memory_limit` of its own would add to the memory that sessions share.
+    pub fn is_within(&self, limits: &Self) -> bool {
+        fn within<T: Ord>(own: Option<T>, limit: Option<T>) -> bool {
+            limit.is_none_or(|limit| own.is_some_and(|own| own <= limit))
+        }
+        (self.memory_limit.is_none() || limits.memory_limit.is_some())
+            && within(self.memory_limit, limits.memory_limit)
+            && within(self.statement_timeout, limits.statement_timeout)
+            && within(self.max_remote_rows, limits.max_remote_rows)
+            && self.threads <= limits.threads
+            && self.in_clause_max_keys <= limits.in_clause_max_keys
+    }
 }
 
 impl Default for Settings {
@@ -50,6 +66,7 @@ impl Default for Settings {
             statement_timeout: None,
             time_zone: "UTC".into(),
             max_remote_rows: None,
+            read_only: false,
         }
     }
 }
@@ -77,6 +94,12 @@ const MAX_THREADS: usize = 1024;
 const MIN_MEMORY: u64 = 16 << 20;
 
 pub(crate) const SETTINGS: &[Setting] = &[
+    Setting {
+        name: "default_transaction_read_only",
+        meaning: "on refuses every change, except after BEGIN READ WRITE",
+        show: |s| on_or_off(s.read_only),
+        set: |s, value| switch(value).map(|on| s.read_only = on),
+    },
     Setting {
         name: "in_clause_max_keys",
         meaning: "most distinct keys in one IN clause",
@@ -151,14 +174,19 @@ pub(crate) const SETTINGS: &[Setting] = &[
 
 impl Setting {
     pub fn named(name: &str) -> Result<&'static Self> {
-        let name = if name == "timezone" { "time_zone" } else { name };
+        let name = if name.eq_ignore_ascii_case("timezone") { "time_zone" } else { name };
         let found = SETTINGS.iter().find(|setting| setting.name == name);
         found.ok_or_else(|| Error::unknown("setting", name, SETTINGS.iter().map(|setting| setting.name)))
     }
 
     /// Sets a value, or the default.
-    pub fn set(&self, settings: &mut Settings, value: Option<&str>) -> Result<()> {
-        let value = value.map_or_else(|| (self.show)(&Settings::default()), str::to_owned);
+    pub fn set(&self, settings: &mut Settings, value: Option<&str>, defaults: &Settings) -> Result<()> {
+        // Its default may be no size, but a share of the database's memory.
+        if (self.name, value) == ("memory_limit", None) {
+            settings.memory_limit = defaults.memory_limit;
+            return Ok(());
+        }
+        let value = value.map_or_else(|| (self.show)(defaults), str::to_owned);
         (self.set)(settings, &value).map_err(|wanted| bad_value(self.name, &value, wanted))
     }
 }

@@ -99,7 +99,8 @@ impl Terminal {
 fn tables_fit_the_screen_and_obey_no_control_character() {
     let mut terminal = Terminal::open(&[("NO_COLOR", "1"), ("PAGER", "wc -l")]);
     let sql = "SELECT n, repeat('wide ', 40) AS s, chr(27) || '[31m' AS red\rFROM generate_series(1, 1000) g(n);";
-    let screen = terminal.enter(sql, &["…> FROM", "bigint", "│    7 │ wide", "⋮", "│ 1000 │", "1,000 rows (14 shown)"]);
+    let screen =
+        terminal.enter(sql, &["…> FROM", "bigint", "│      7 │ wide", "⋮", "│   1000 │", "1,000 rows (14 shown)"]);
     assert!(screen.contains("\\u{1b}[31m") && !terminal.raw().contains("\u{1b}[3"), "{}", terminal.raw());
     assert!(screen.lines().filter(|line| line.contains('│')).all(|line| line.trim().chars().count() == 80), "{screen}");
     terminal.enter("\\x", &["Expanded display is on"]);

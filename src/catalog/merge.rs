@@ -80,7 +80,7 @@ impl Catalog {
                 (_, None) if key.schema.is_empty() && self.in_schema(&key.name).next().is_some() => {
                     return Err(Error::Conflict(format!("schema \"{key}\" was given a table meanwhile")));
                 }
-                (_, Some(_)) if !key.schema.is_empty() && !self.has_schema(&key.schema) => {
+                (_, Some(_)) if !key.schema.is_empty() && !key.is_user() && !self.has_schema(&key.schema) => {
                     return Err(Error::Conflict(format!("schema \"{}\" was dropped meanwhile", key.schema)));
                 }
                 (_, Some(new)) if let Some(need) = new.object.needs().iter().find(|need| self.get(need).is_none()) => {

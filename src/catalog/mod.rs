@@ -19,13 +19,15 @@ use serde::{Deserialize, Serialize};
 use crate::error::suggestion;
 use crate::statement::Existing;
 use crate::store::{Id, new_id};
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 pub(crate) use object::{Kind, Object, Role, View};
 use source::Source;
 
 pub(crate) const DEFAULT_SCHEMA: &str = "main";
 const SYSTEM_SCHEMA: &str = "system";
 const TEMP_SCHEMA: &str = "temp";
+/// No SQL can name it.
+const USER_SCHEMA: &str = "\0users";
 const BUILT_IN: [&str; 3] = [DEFAULT_SCHEMA, SYSTEM_SCHEMA, TEMP_SCHEMA];
 
 /// A folded name. Schemas and sources themselves have no schema.
@@ -48,6 +50,14 @@ impl Key {
         Self::new(SYSTEM_SCHEMA, name)
     }
 
+    pub fn user(name: &str) -> Self {
+        Self::new(USER_SCHEMA, name)
+    }
+
+    pub fn is_user(&self) -> bool {
+        self.schema == USER_SCHEMA
+    }
+
     pub fn is_temp(&self) -> bool {
         self.schema == TEMP_SCHEMA
     }
@@ -56,7 +66,7 @@ impl Key {
 impl std::fmt::Display for Key {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.schema.as_str() {
-            "" | DEFAULT_SCHEMA | TEMP_SCHEMA => f.write_str(&self.name),
+            "" | DEFAULT_SCHEMA | TEMP_SCHEMA | USER_SCHEMA => f.write_str(&self.name),
             schema => write!(f, "{schema}.{}", self.name),
         }
     }
@@ -96,7 +106,7 @@ impl Catalog {
 
     /// The tables and views that users made.
     pub fn relations(&self) -> impl Iterator<Item = (&Key, &Entry)> {
-        self.entries().filter(|(key, _)| !key.schema.is_empty() && key.schema != SYSTEM_SCHEMA)
+        self.entries().filter(|(key, _)| !key.schema.is_empty() && key.schema != SYSTEM_SCHEMA && !key.is_user())
     }
 
     pub fn in_schema(&self, schema: &str) -> impl Iterator<Item = (&Key, &Entry)> {
@@ -107,6 +117,10 @@ impl Catalog {
         let made =
             self.in_schema("").filter(|(_, entry)| entry.object.holds_tables()).map(|(key, _)| key.name.as_str());
         BUILT_IN.into_iter().chain(made)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &str> {
+        self.in_schema(USER_SCHEMA).map(|(key, _)| key.name.as_str())
     }
 
     pub fn has_schema(&self, name: &str) -> bool {
@@ -140,6 +154,16 @@ impl Catalog {
             }
             ([_, table], _) if first == SYSTEM_SCHEMA => Place::System(Name::fold(&table.text)),
             ([_, table], _) if self.has_schema(&first) => Place::Local(Key::new(&first, &table.text)),
+            // A client that knows only two parts has a source's other schemas listed as `"source.schema"`.
+            ([both, table], None)
+                if let Some((source, schema)) = both.text.split_once('.')
+                    && let Ok(source) = self.source(source) =>
+            {
+                Place::Remote(
+                    source,
+                    TableName { schema: Some(Name { text: schema.to_owned(), quoted: true }), table: table.clone() },
+                )
+            }
             (_, None) if path.len() <= 3 && !self.has_schema(&first) => {
                 let known = self.sources().map(|source| &*source.name).chain(self.schemas());
                 return Err(Error::unknown("source or schema", &path[0].text, known));
@@ -179,12 +203,16 @@ impl Catalog {
     }
 
     pub fn missing(&self, kind: Kind, key: &Key) -> Error {
-        let known = self.entries().filter(|(known, _)| known.schema.is_empty() == key.schema.is_empty());
+        let known =
+            self.entries().filter(|(known, _)| known.schema.is_empty() == key.schema.is_empty() && !known.is_user());
         let mut hint = suggestion(&key.to_string(), known.map(|(known, _)| known.to_string()));
         if let (Kind::Table, DEFAULT_SCHEMA, "", Some(source)) = (kind, &*key.schema, &*hint, self.sources().next()) {
             hint = format!("; a source's table is written {}.{key}", source.name);
         }
-        Error::invalid(format!("there is no {kind} \"{key}\"{hint}"))
+        Error::of(
+            if key.schema.is_empty() { Reason::Missing } else { Reason::MissingTable },
+            format!("there is no {kind} \"{key}\"{hint}"),
+        )
     }
 
     /// What has this name, which must be of this kind.
@@ -205,7 +233,7 @@ impl Catalog {
             (None, _) => Ok(true),
             (Some(old), Existing::Keep) if old == kind || !key.schema.is_empty() => Ok(false),
             (Some(old), Existing::Replace) if old == kind => Ok(true),
-            (Some(old), _) => Err(Error::invalid(format!("{old} \"{key}\" already exists"))),
+            (Some(old), _) => Err(Error::of(Reason::Exists, format!("{old} \"{key}\" already exists"))),
         }
     }
 

@@ -18,6 +18,8 @@ pub(crate) enum Object {
     View(Arc<View>),
     /// It is also the schema of its tables.
     Subscription(Arc<Subscription>),
+    /// A read-only user of the server, and the verifier of the password.
+    User(Arc<str>),
 }
 
 /// Who changes a table's rows.
@@ -79,6 +81,7 @@ pub(crate) enum Kind {
     MaterializedView,
     Subscription,
     SubscribedTable,
+    User,
 }
 
 impl Kind {
@@ -102,6 +105,7 @@ impl std::fmt::Display for Kind {
             Self::MaterializedView => "materialized view",
             Self::Subscription => "subscription",
             Self::SubscribedTable => "subscribed table",
+            Self::User => "user",
         })
     }
 }
@@ -120,6 +124,7 @@ impl Object {
             Self::Table(_, Role::Subscribed(_)) => Kind::SubscribedTable,
             Self::View(_) => Kind::View,
             Self::Subscription(_) => Kind::Subscription,
+            Self::User(_) => Kind::User,
         }
     }
 

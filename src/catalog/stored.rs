@@ -29,6 +29,7 @@ enum Definition {
     Table(Role),
     View(Arc<View>),
     Subscription(Arc<Subscription>),
+    User(Arc<str>),
 }
 
 fn record(key: &Key, entry: &Entry) -> Record {
@@ -40,6 +41,7 @@ fn record(key: &Key, entry: &Entry) -> Record {
         Object::Table(_, role) => Definition::Table(role.clone()),
         Object::View(view) => Definition::View(Arc::clone(view)),
         Object::Subscription(subscription) => Definition::Subscription(Arc::clone(subscription)),
+        Object::User(verifier) => Definition::User(Arc::clone(verifier)),
     };
     let definition =
         serde_json::json!(Stored { schema: key.schema.clone(), name: entry.spelling.clone(), is }).to_string();
@@ -86,6 +88,7 @@ impl Catalog {
                 Definition::Table(role) => Object::Table(table.ok_or_else(unreadable)?, role),
                 Definition::View(view) => Object::View(view),
                 Definition::Subscription(subscription) => Object::Subscription(subscription),
+                Definition::User(verifier) => Object::User(verifier),
             };
             entries.insert(stamp, (Key::new(&schema, &name), Entry { spelling: name, stamp, object }));
         }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use farjoin_connector::RemoteStatement;
 use itertools::Itertools;
@@ -13,7 +13,8 @@ use super::{Catalog, Entry, Key};
 use crate::store::{SortKey, Table};
 use crate::{Error, Result};
 
-pub(crate) const NAMES: [&str; 6] = ["partitions", "refreshes", "remote_queries", "sources", "subscriptions", "tables"];
+pub(crate) const NAMES: [&str; 7] =
+    ["partitions", "refreshes", "remote_queries", "sources", "subscriptions", "tables", "users"];
 
 /// A session's history is cut to its latest statements at this many bytes.
 const HISTORY_BYTES: usize = 16 << 20;
@@ -94,6 +95,7 @@ pub(crate) async fn table(name: &str, catalog: &Catalog, history: &History) -> R
         }
         "subscriptions" => super::subscription::status(catalog).await?,
         "tables" => tables(&catalog.relations().collect_vec())?,
+        "users" => batch([("user_name", texts(&catalog.users().collect_vec(), |name| *name))])?,
         "partitions" => partitions(catalog)?,
         "refreshes" => {
             let log = catalog.get(&Key::system(name)).and_then(|log| log.table());
@@ -102,6 +104,17 @@ pub(crate) async fn table(name: &str, catalog: &Catalog, history: &History) -> R
         _ => return Err(Error::unknown("system table", name, NAMES)),
     };
     Ok((rows.schema(), vec![rows]))
+}
+
+/// An error may hold an address, or a part of someone else's statement.
+pub(crate) fn without_errors(rows: &RecordBatch) -> Result<RecordBatch> {
+    let mut columns = rows.columns().to_vec();
+    if let Some((n, _)) = rows.schema_ref().column_with_name("error") {
+        columns[n] = Arc::new(
+            columns[n].as_string::<i32>().iter().map(|error| error.and(Some("hidden"))).collect::<StringArray>(),
+        );
+    }
+    Ok(RecordBatch::try_new(rows.schema(), columns)?)
 }
 
 fn remote_queries(rows: &[RemoteStatement]) -> Result<RecordBatch> {

@@ -15,7 +15,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::catalog::source::Source;
 use crate::error::suggestion;
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
 pub(crate) struct Reader {
     pub source: Arc<Source>,
@@ -193,7 +193,10 @@ impl Reader {
         let Some(table) = found.map(Arc::new) else {
             let known = self.list(name.schema.as_ref()).await?;
             let hint = suggestion(&name.table.text, known.iter().map(|entry| &entry.name));
-            return Err(Error::invalid(format!("source \"{}\" has no table \"{name}\"{hint}", self.source.name)));
+            return Err(Error::of(
+                Reason::MissingTable,
+                format!("source \"{}\" has no table \"{name}\"{hint}", self.source.name),
+            ));
         };
         self.reading.lock().tables.push(Arc::clone(&table));
         self.found.lock().insert(name.clone(), Arc::clone(&table));

@@ -14,7 +14,7 @@ use crate::catalog::system::History;
 use crate::files::pipe::Pipes;
 use crate::progress::Meter;
 use crate::settings::Settings;
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
 pub(crate) type Tracer = Arc<dyn Fn(&RemoteStatement) + Send + Sync>;
 
@@ -138,9 +138,10 @@ impl Run {
         self.handles.meter.note(|done| done.rows_fetched += rows);
         let total = self.remote_rows.fetch_add(rows, Ordering::Relaxed) + rows;
         match self.settings.max_remote_rows {
-            Some(limit) if total > limit.get() => Err(Error::invalid(format!(
-                "the statement fetches more than {limit} rows (max_remote_rows); EXPLAIN shows why"
-            ))),
+            Some(limit) if total > limit.get() => Err(Error::of(
+                Reason::Limit,
+                format!("the statement fetches more than {limit} rows (max_remote_rows); EXPLAIN shows why"),
+            )),
             _ => Ok(()),
         }
     }

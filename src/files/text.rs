@@ -149,7 +149,7 @@ impl<W: Write> TextWriter<W> {
 }
 
 /// Lists and structs as their JSON text.
-fn nested_json(column: &arrow::array::ArrayRef) -> Result<arrow::array::ArrayRef, arrow::error::ArrowError> {
+pub(crate) fn nested_json(column: &arrow::array::ArrayRef) -> Result<arrow::array::ArrayRef, arrow::error::ArrowError> {
     use arrow::json::writer::{EncoderOptions, make_encoder};
     let (field, options) = (
         std::sync::Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true)),

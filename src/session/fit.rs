@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::semantics::cast::convert;
 use crate::semantics::in_zone;
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
 /// Whether a number may lose places to fit its column. It may only if the user chose the column's type.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +75,7 @@ impl Fit {
             };
             match values {
                 Ok(values) if field.is_nullable() || values.null_count() == 0 => Ok(values),
-                Ok(_) => Err(Error::invalid(format!("column \"{}\" is NOT NULL", field.name()))),
+                Ok(_) => Err(Error::of(Reason::NotNull, format!("column \"{}\" is NOT NULL", field.name()))),
                 Err(error) => Err(Error::invalid(format!("column \"{}\": {error}", field.name()))),
             }
         };

@@ -1,8 +1,11 @@
 //! Runs statements.
 
+pub(crate) mod access;
 mod define;
 pub(crate) mod fit;
 mod inspect;
+#[cfg(feature = "server")]
+mod remote_client;
 mod rows;
 pub(crate) mod select;
 mod transaction;
@@ -22,7 +25,8 @@ use crate::settings::{Setting, Settings};
 use crate::statement::bind::Parameters;
 use crate::statement::{self, Existing, Statement};
 use crate::store::{Layout, Table};
-use crate::{Database, Error, Progress, Query, Result, Rows, Script, files};
+use crate::{Database, Error, Progress, Query, Reason, Result, Rows, Script, files};
+pub(crate) use access::Access;
 pub(crate) use inspect::plan_rows;
 pub(crate) use rows::mark;
 pub use transaction::TransactionState;
@@ -30,6 +34,8 @@ pub use transaction::TransactionState;
 /// One user's connection to a [`Database`]. It needs a Tokio runtime, and never prints or exits.
 pub struct Session {
     pub(crate) database: Database,
+    pub(crate) access: Access,
+    defaults: Settings,
     settings: Mutex<Settings>,
     pub(crate) handles: SessionHandles,
     standing: Mutex<transaction::Standing>,
@@ -51,8 +57,8 @@ impl std::fmt::Debug for Session {
 
 impl Session {
     pub(crate) fn new(database: Database) -> Self {
-        let (settings, handles, standing) = Default::default();
-        Self { database, settings, handles, standing }
+        let ((access, handles, standing), defaults) = (Default::default(), Settings::default());
+        Self { database, access, settings: defaults.clone().into(), defaults, handles, standing }
     }
 
     /// Runs a script of statements up to its first error, and discards their rows.
@@ -114,37 +120,62 @@ impl Session {
     }
 
     pub(crate) fn settings(&self) -> Settings {
-        self.settings.lock().clone()
+        self.local_settings().unwrap_or_else(|| self.settings.lock().clone())
+    }
+
+    /// Without a value, the setting returns to its default.
+    pub(crate) fn set(&self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+        let changed = |mut settings: Settings| {
+            match (name, value) {
+                ("all", None) => settings = self.defaults.clone(),
+                _ => Setting::named(name)?.set(&mut settings, value, &self.defaults)?,
+            }
+            if !settings.is_within(&self.defaults) {
+                self.access.allows(&format!("lift {name}"))?;
+            }
+            Ok::<_, Error>(settings)
+        };
+        if local || self.local_settings().is_some() {
+            self.set_locally(changed(self.settings())?);
+        }
+        let mut lasting = self.settings.lock();
+        if !local {
+            *lasting = changed(lasting.clone())?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn run(&self, sql: &str, parameters: &Parameters) -> Result<Rows> {
         self.handles.meter.restart();
-        let statement = statement::parse(sql).inspect_err(|_| drop(self.attempt(true)))?;
+        let statement = statement::parse(sql).inspect_err(|_| self.fail_transaction())?;
         let command = statement.command();
-        let mut rows = if let Statement::Transaction(step) = statement {
+        let rows = if let Statement::Transaction(step) = statement {
             self.step(step).await.map(|()| Rows::none())?
         } else {
             let attempt = self.attempt(statement.only_reads())?;
             let scope = Scope { catalog: self.catalog()?, settings: self.settings(), parameters };
-            self.dispatch(statement, &scope).await.inspect(|_| attempt.succeeded())?
+            self.authorize(&statement, &scope)?;
+            self.dispatch(statement, &scope)
+                .await
+                .inspect(|_| attempt.succeeded())
+                .map_err(|error| self.discreet(error))?
         };
-        rows.command = command;
-        Ok(rows)
+        Ok(rows.named(command))
     }
 
     async fn dispatch(&self, statement: Statement, scope: &Scope<'_>) -> Result<Rows> {
         let done = |()| Rows::none();
         match statement {
-            Statement::Query(query) => self.bind(scope, query, None).await?.rows().await,
+            Statement::Query(query) | Statement::Copy { query, path: None, .. } => {
+                self.bind(scope, query, None).await?.rows().await
+            }
             Statement::Describe(query) => self.describe(scope, query).await,
             Statement::Explain { query, analyze, verbose } => self.explain(scope, query, analyze, verbose).await,
-            Statement::Set { name, value } => {
-                Setting::named(&name)?.set(&mut self.settings.lock(), value.as_deref()).map(done)
-            }
+            Statement::Set { name, value, local } => self.set(&name, value.as_deref(), local).map(done),
             Statement::Show(name) => self.show(name.as_deref()),
             Statement::ShowTables { from } => self.show_tables(scope, &from).await,
             Statement::ShowSchemas { from } => self.show_schemas(scope, from.as_ref()).await,
-            Statement::Copy { query, path, options } => {
+            Statement::Copy { query, path: Some(path), options } => {
                 let target = files::write::Target::new(&path, &options)?;
                 let rows = self.bind(scope, query, None).await?.rows().await?;
                 target.write(rows, &self.handles.meter).await.map(Rows::changed)
@@ -173,6 +204,10 @@ impl Session {
             Statement::Checkpoint => self.checkpoint(scope).await.map(done),
             Statement::Subscription(name, action) => self.subscribe(&name, action).await.map(done),
             Statement::Refresh(refresh) => self.refresh(scope, refresh).await,
+            Statement::User(name, change) => self.change_user(&name, &change).await.map(done),
+            Statement::Client(command) => {
+                Err(Error::of(Reason::Unsupported, format!("this {} is for a client of farjoin serve", command.name())))
+            }
         }
     }
 }

@@ -13,6 +13,7 @@ use sqlparser::ast;
 
 use super::fit::{Fit, check_width, positions};
 use super::select::Prepared;
+use super::write_back::Destination;
 use super::{Scope, Session};
 use crate::catalog::{Catalog, Key, Kind, Object, Place};
 use crate::statement::{Path, QueryText, expression};
@@ -22,14 +23,14 @@ use crate::store::{Deletion, RowId, Table};
 use crate::{Result, Rows};
 
 /// A table whose rows a user may change.
-fn plain(catalog: &Catalog, path: &[Name]) -> Result<(Key, Table)> {
+pub(super) fn plain(catalog: &Catalog, path: &[Name]) -> Result<(Key, Table)> {
     let key = catalog.key(path)?;
     let table = catalog.expect(&key, Kind::Table)?.table().map(|table| Table::clone(table));
     table.ok_or_else(|| catalog.missing(Kind::Table, &key)).map(|table| (key, table))
 }
 
-fn names(schema: &Schema) -> Vec<&str> {
-    schema.fields().iter().map(|field| field.name().as_str()).collect()
+pub(super) fn columns_of(schema: &Schema, named: &[Name]) -> Result<Vec<usize>> {
+    positions(named, &schema.fields().iter().map(|field| field.name().as_str()).collect_vec())
 }
 
 pub(super) fn truncate(catalog: &mut Catalog, paths: &[Path]) -> Result<()> {
@@ -76,7 +77,12 @@ impl Session {
     }
 
     /// Binds the rows for columns of these types, which a bare VALUES list takes on.
-    async fn bind_inserted(&self, scope: &Scope<'_>, query: QueryText, types: Vec<&DataType>) -> Result<Prepared> {
+    pub(super) async fn bind_inserted(
+        &self,
+        scope: &Scope<'_>,
+        query: QueryText,
+        types: Vec<&DataType>,
+    ) -> Result<Prepared> {
         if let ast::SetExpr::Values(values) = &*query.query.body {
             values.rows.iter().try_for_each(|row| check_width(row.content.len(), types.len()))?;
         }
@@ -85,6 +91,12 @@ impl Session {
         };
         self.bind(scope, query, Some(Arc::new(Schema::new(types.into_iter().enumerate().map(field).collect_vec()))))
             .await
+    }
+
+    pub(super) async fn remote_load(&self, at: &Destination, named: &[Name]) -> Result<Load> {
+        let table = self.remote_table(at).await?.ok_or_else(|| at.missing())?;
+        let columns = positions(named, &table.columns.iter().map(|column| column.name.as_str()).collect_vec())?;
+        Ok(Load { columns: columns.iter().map(|n| table.columns[*n].clone()).collect(), table: table.entry })
     }
 
     pub(super) async fn insert(
@@ -96,20 +108,28 @@ impl Session {
     ) -> Result<usize> {
         if let Place::Remote(source, name) = scope.catalog.locate(path)? {
             let at = self.destination(source, name)?;
-            let table = self.remote_table(&at).await?.ok_or_else(|| at.missing())?;
-            let columns = positions(named, &table.columns.iter().map(|column| column.name.as_str()).collect_vec())?;
-            let load =
-                Load { columns: columns.iter().map(|n| table.columns[*n].clone()).collect(), table: table.entry };
+            let load = self.remote_load(&at, named).await?;
             let prepared =
                 self.bind_inserted(scope, query, load.columns.iter().map(|c| &c.data_type).collect()).await?;
             return self.insert_remote(&at, &load, prepared).await;
         }
+        let schema = Arc::clone(plain(&scope.catalog, path)?.1.schema());
+        let types = columns_of(&schema, named)?.into_iter().map(|n| schema.field(n).data_type()).collect();
+        let prepared = self.bind_inserted(scope, query, types).await?;
+        self.append(scope, path, named, &prepared.state.clone(), prepared.rows().await?).await
+    }
+
+    pub(super) async fn append(
+        &self,
+        scope: &Scope<'_>,
+        path: &[Name],
+        named: &[Name],
+        state: &SessionState,
+        rows: Rows,
+    ) -> Result<usize> {
         let (key, mut table) = plain(&scope.catalog, path)?;
-        let schema = Arc::clone(table.schema());
-        let columns = positions(named, &names(&schema))?;
-        let prepared =
-            self.bind_inserted(scope, query, columns.iter().map(|n| schema.field(*n).data_type()).collect()).await?;
-        let (loader, rows) = (self.loader(&table, &prepared.state)?, prepared.rows().await?);
+        let (schema, loader) = (Arc::clone(table.schema()), self.loader(&table, state)?);
+        let columns = columns_of(&schema, named)?;
         let fit = Fit::new(&rows.schema(), schema, &columns, Arc::clone(&scope.settings.time_zone))?;
         let segments = self.fill(&key, &loader, rows, |batch| fit.apply(&batch)).await?;
         let count = segments.iter().map(|segment| segment.rows).sum();
@@ -127,7 +147,7 @@ impl Session {
     ) -> Result<usize> {
         let (key, mut table) = plain(&scope.catalog, path)?;
         let (schema, width) = (Arc::clone(table.schema()), table.schema().fields().len());
-        let assigned = positions(named, &names(&schema))?;
+        let assigned = columns_of(&schema, named)?;
         let source = |column| assigned.iter().position(|own| *own == column).map_or(column, |n| width + 1 + n);
         let sources = (0..width).map(source).collect_vec();
         let prepared = self.bind(scope, query, None).await?;

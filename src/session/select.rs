@@ -62,7 +62,13 @@ impl Session {
         let mut retried = false;
         loop {
             let (run, state) = (self.start(&scope.settings), self.state(&scope.settings)?);
-            let binder = Binder { catalog: &scope.catalog, state: &state, run: &run.0, parameters: scope.parameters };
+            let binder = Binder {
+                catalog: &scope.catalog,
+                state: &state,
+                run: &run.0,
+                parameters: scope.parameters,
+                access: &self.access,
+            };
             let bound = binder.bind(text.clone(), target.clone()).await;
             match bound {
                 Err(error) if error.is_transient() && !retried && run.0.connected().next().is_some() => {

@@ -5,9 +5,10 @@
 
 use super::Session;
 use crate::catalog::{Catalog, Entry, Key, Object, Role};
+use crate::settings::Settings;
 use crate::statement::Step;
 use crate::store::compact::{self, Effort};
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
 /// How often a change that took no work is made again, after another writer came between.
 const ATTEMPTS: usize = 50;
@@ -30,12 +31,14 @@ struct Transaction {
     base: Catalog,
     view: Catalog,
     savepoints: Vec<(String, Catalog)>,
+    /// Those in force after a SET LOCAL.
+    settings: Option<Settings>,
     read_only: bool,
     failed: bool,
 }
 
 /// Fails the open transaction when dropped, as when its statement is cancelled.
-pub(super) struct Attempt<'a>(&'a Session);
+pub(crate) struct Attempt<'a>(&'a Session);
 
 impl Attempt<'_> {
     pub fn succeeded(self) {
@@ -45,12 +48,12 @@ impl Attempt<'_> {
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        self.0.standing.lock().transaction.iter_mut().for_each(|transaction| transaction.failed = true);
+        self.0.fail_transaction();
     }
 }
 
 fn has_failed() -> Error {
-    Error::invalid("a statement in this transaction failed; end it with ROLLBACK")
+    Error::of(Reason::FailedTransaction, "a statement in this transaction failed; end it with ROLLBACK")
 }
 
 impl Session {
@@ -70,12 +73,26 @@ impl Session {
         }
     }
 
-    pub(super) fn attempt(&self, only_reads: bool) -> Result<Attempt<'_>> {
-        let attempt = Attempt(self);
+    pub(crate) fn fail_transaction(&self) {
+        self.standing.lock().transaction.iter_mut().for_each(|transaction| transaction.failed = true);
+    }
+
+    pub(super) fn local_settings(&self) -> Option<Settings> {
+        self.standing.lock().transaction.as_ref()?.settings.clone()
+    }
+
+    pub(super) fn set_locally(&self, settings: Settings) {
+        if let Some(open) = &mut self.standing.lock().transaction {
+            open.settings = Some(settings);
+        }
+    }
+
+    pub(crate) fn attempt(&self, only_reads: bool) -> Result<Attempt<'_>> {
+        let (attempt, by_default) = (Attempt(self), self.settings.lock().read_only);
         let refusal = match &self.standing.lock().transaction {
             Some(transaction) if transaction.failed => Some(has_failed()),
-            Some(transaction) if transaction.read_only && !only_reads => {
-                Some(Error::invalid("the transaction is read-only"))
+            open if open.as_ref().map_or(by_default, |open| open.read_only) && !only_reads => {
+                Some(Error::of(Reason::ReadOnlyTransaction, "the transaction is read-only"))
             }
             _ => None,
         };
@@ -97,7 +114,7 @@ impl Session {
 
     /// Returns the transaction that is to be committed.
     fn take_step(&self, step: Step) -> Result<Option<Transaction>> {
-        let base = self.catalog()?;
+        let (base, by_default) = (self.catalog()?, self.settings.lock().read_only);
         let current = &mut self.standing.lock().transaction;
         let position = |open: &Transaction, name: &str| {
             let found = open.savepoints.iter().rposition(|(known, _)| known == name);
@@ -105,13 +122,16 @@ impl Session {
         };
         match (step, &mut *current) {
             (Step::Begin { read_only }, None) => {
-                *current =
-                    Some(Transaction { view: base.clone(), base, savepoints: Vec::new(), read_only, failed: false });
+                let (read_only, (savepoints, settings, failed)) = (read_only.unwrap_or(by_default), Default::default());
+                *current = Some(Transaction { view: base.clone(), base, savepoints, settings, read_only, failed });
             }
-            (Step::Rollback, _) | (Step::Commit, None) => *current = None,
+            (Step::Rollback, _) | (Step::Commit | Step::Set { .. }, None) => *current = None,
             (Step::Commit, Some(Transaction { failed: true, .. })) => {
                 *current = None;
-                return Err(Error::invalid("the transaction was rolled back, as a statement in it had failed"));
+                return Err(Error::of(
+                    Reason::FailedTransaction,
+                    "the transaction was rolled back, as a statement in it had failed",
+                ));
             }
             (Step::Commit, Some(_)) => return Ok(current.take()),
             (_, None) => return Err(Error::invalid("savepoints are for a transaction; start one with BEGIN")),
@@ -122,6 +142,7 @@ impl Session {
             }
             (_, Some(Transaction { failed: true, .. })) => return Err(has_failed()),
             (Step::Begin { .. }, Some(_)) => {}
+            (Step::Set { read_only }, Some(open)) => open.read_only = read_only.unwrap_or(open.read_only),
             (Step::Savepoint(name), Some(open)) => open.savepoints.push((name, open.view.clone())),
             (Step::Release(name), Some(open)) => open.savepoints.truncate(position(open, &name)?),
         }
@@ -129,6 +150,11 @@ impl Session {
     }
 
     async fn apply(&self, base: &Catalog, changed: &Catalog) -> Result<()> {
+        let is_own =
+            |key: &Key| key.is_temp() || matches!(&self.access, super::Access::Reader(user) if *key == Key::user(user));
+        if self.access.is_reader() && !changed.changes(base).all(|(key, ..)| is_own(key)) {
+            self.access.allows("change what is shared")?;
+        }
         if let Some(open) = &mut self.standing.lock().transaction {
             open.view = changed.rebased(base, &open.view)?;
             return Ok(());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{MemTable, provider_as_source};
@@ -23,6 +23,7 @@ use crate::catalog::source::Source;
 use crate::catalog::{self, Catalog, Key, Kind, Object, Role, system};
 use crate::exec::run::Run;
 use crate::semantics::in_zone;
+use crate::session::Access;
 use crate::store::Table;
 use crate::store::provider::StoredTable;
 use crate::{Error, Result, files};
@@ -51,6 +52,9 @@ pub(crate) struct Bound {
     pub plan: LogicalPlan,
     /// The result's columns as they are spelled.
     pub headings: Vec<String>,
+    /// The types that it wants of positional parameters, if any was given as a bare NULL.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub parameter_types: Vec<(usize, DataType)>,
     /// The tables, views and sources that it names itself.
     pub needs: Vec<Key>,
     /// The SQL of every view that it reads.
@@ -62,6 +66,7 @@ pub(crate) struct Binder<'a> {
     pub state: &'a SessionState,
     pub run: &'a Arc<Run>,
     pub parameters: &'a Parameters,
+    pub access: &'a Access,
 }
 
 /// A query whose references are known by kind, before any source has been asked.
@@ -104,9 +109,14 @@ impl Binder<'_> {
         let outline = self.outline(text, 0, false, &mut reach)?;
         let needs = outline.tables.iter().filter_map(|(_, place)| place.key()).sorted().dedup().collect();
         self.run.choose_sources(reach.sources);
-        let (plan, headings) = self.plan(outline, target).await?;
+        let bound = self.plan(outline, target).await?;
         self.run.begin().await?;
-        Ok(Bound { plan, headings, needs, views: reach.views })
+        Ok(Bound { needs, views: reach.views, ..bound })
+    }
+
+    /// A shared view shows every user what admin put in it.
+    fn access_in(&self, view: &Key) -> &Access {
+        if view.is_temp() { self.access } else { &Access::Admin }
     }
 
     fn outline(&self, mut text: QueryText, depth: usize, large: bool, reach: &mut Reach) -> Result<Outline> {
@@ -128,6 +138,11 @@ impl Binder<'_> {
                     catalog::Place::Remote(source, name) => Place::Remote(source, name),
                 },
             };
+            match place {
+                Place::File(..) => self.access.allows("read the server's files")?,
+                Place::Verbatim(..) => self.access.allows("pass SQL through to a source")?,
+                _ => {}
+            }
             if let Place::Remote(source, _) | Place::Verbatim(source, _) = &place {
                 reach.sources.push(Arc::clone(source));
             }
@@ -148,8 +163,12 @@ impl Binder<'_> {
                 // A shared view means the same in every session.
                 let catalog = &if key.is_temp() { self.catalog.clone() } else { self.catalog.split().0 };
                 reach.views.push(format!("{:?} {}", view.columns, view.sql));
-                let outline =
-                    Binder { catalog, ..*self }.outline(QueryText::parse(&view.sql)?, depth + 1, large, reach)?;
+                let outline = Binder { catalog, access: self.access_in(&key), ..*self }.outline(
+                    QueryText::parse(&view.sql)?,
+                    depth + 1,
+                    large,
+                    reach,
+                )?;
                 Ok(Place::View(key, Box::new(outline), view.columns.clone()))
             }
             _ => Err(self.catalog.missing(Kind::Table, &key)),
@@ -184,7 +203,7 @@ impl Binder<'_> {
         }
     }
 
-    fn plan(&self, outline: Outline, target: Option<SchemaRef>) -> BoxFuture<'_, Result<(LogicalPlan, Vec<String>)>> {
+    fn plan(&self, outline: Outline, target: Option<SchemaRef>) -> BoxFuture<'_, Result<Bound>> {
         Box::pin(async move {
             let Outline { text, tables } = outline;
             let (mut headings, mut relations) = (Headings::default(), Vec::new());
@@ -218,6 +237,9 @@ impl Binder<'_> {
             Place::Remote(source, name) => {
                 let reader = self.run.reader(&source).await?;
                 let table = reader.find(&name).await?;
+                if table.entry.is_internal() {
+                    self.access.allows("read a source's own catalog")?;
+                }
                 (reader, Origin::Table(table))
             }
             Place::Verbatim(source, sql) => {
@@ -231,6 +253,11 @@ impl Binder<'_> {
             }
             Place::System(name) => {
                 let (schema, batches) = system::table(&name, self.catalog, &self.run.handles.history).await?;
+                let batches = if self.access.is_reader() {
+                    batches.iter().map(system::without_errors).try_collect()?
+                } else {
+                    batches
+                };
                 return conform(
                     scan(label, Arc::new(MemTable::try_new(schema, vec![batches])?))?,
                     None,
@@ -243,8 +270,9 @@ impl Binder<'_> {
                 let provider = files::open(format, &path, &options, self.state, self.run).await?;
                 return conform(scan(format!("'{path}'"), provider)?, None, reference, headings, zone);
             }
-            Place::View(_, view, columns) => {
-                let (plan, mut spelled) = self.plan(*view, None).await?;
+            Place::View(key, view, columns) => {
+                let Bound { plan, headings: mut spelled, .. } =
+                    Binder { access: self.access_in(&key), ..*self }.plan(*view, None).await?;
                 spelled.iter_mut().zip(columns).for_each(|(heading, column)| *heading = column);
                 return conform(plan, Some(spelled), reference, headings, zone);
             }

@@ -3,7 +3,6 @@
 use farjoin_connector::Secret;
 use itertools::Itertools;
 use sqlparser::ast;
-use sqlparser::tokenizer::Token;
 
 use super::parser::{Parsed, Parser, unsupported};
 use super::{Existing, Statement, Step, Subscribe, Tables};
@@ -24,7 +23,7 @@ impl Parser<'_> {
         } else if self.words("set") {
             self.set()?
         } else if self.words("reset") {
-            Statement::Set { name: self.setting_name()?, value: None }
+            Statement::Set { name: self.setting_name()?, value: None, local: false }
         } else if self.words("show") {
             self.show()?
         } else if self.words("copy") {
@@ -33,6 +32,10 @@ impl Parser<'_> {
             Statement::Transaction(step)
         } else if self.words("checkpoint") {
             Statement::Checkpoint
+        } else if let Some(command) = self.client_command()? {
+            Statement::Client(command)
+        } else if let Some(statement) = self.user()? {
+            statement
         } else if let Some(statement) = self.subscription()? {
             statement
         } else if let Some(statement) = self.definition()? {
@@ -84,19 +87,6 @@ impl Parser<'_> {
         }
     }
 
-    fn setting_name(&mut self) -> Parsed<String> {
-        Ok(if self.words("time zone") { "time_zone".to_owned() } else { self.parse_identifier()?.value })
-    }
-
-    fn set(&mut self) -> Parsed<Statement> {
-        self.words("session");
-        let name = self.setting_name()?;
-        if !(self.consume_token(&Token::Eq) || self.words("to") || name == "time_zone") {
-            return self.wanted("= or TO");
-        }
-        Ok(Statement::Set { name, value: if self.words("default") { None } else { Some(self.value()?) } })
-    }
-
     fn show(&mut self) -> Parsed<Statement> {
         let from = |parser: &mut Self| parser.words("from") || parser.words("in");
         Ok(if self.words("tables") || self.words("all tables") {
@@ -108,20 +98,6 @@ impl Parser<'_> {
         } else {
             Statement::Show(Some(self.setting_name()?))
         })
-    }
-
-    fn copy(&mut self) -> Parsed<Statement> {
-        let query = match self.enclosed(Self::query)? {
-            Some(query) => query,
-            None => self.parse_object_name(false).map(|table| self.select_all(table))?,
-        };
-        if self.words("from") {
-            return unsupported("COPY … FROM; write INSERT INTO table SELECT * FROM 'file'");
-        }
-        self.expect_words("to")?;
-        let path = self.string()?;
-        self.words("with");
-        Ok(Statement::Copy { query, path, options: self.options()? })
     }
 
     fn subscription(&mut self) -> Parsed<Option<Statement>> {
@@ -166,8 +142,7 @@ impl Parser<'_> {
             parser.parse_identifier().map(|name| name.value)
         };
         Ok(Some(if step(&["begin", "start transaction"]) {
-            let read_only = ast::TransactionMode::AccessMode(ast::TransactionAccessMode::ReadOnly);
-            Step::Begin { read_only: self.parse_transaction_modes()?.contains(&read_only) }
+            Step::Begin { read_only: self.transaction_modes()? }
         } else if step(&["commit", "end"]) {
             Step::Commit
         } else if step(&["rollback", "abort"]) {

@@ -50,7 +50,7 @@ impl Subject<'_> {
         let renamed = own.map(|(n, column)| names.get(n).map_or(column.clone(), |name| column.alias(name)));
         let plan = LogicalPlanBuilder::from(self.plan.clone()).project(renamed)?.build()?;
         let relations = vec![(plan, TableReference::bare(self.name))];
-        Ok(Planning { state, parameters, headings, relations }.finish(text, None)?.0)
+        Ok(Planning { state, parameters, headings, relations }.finish(text, None)?.plan)
     }
 }
 

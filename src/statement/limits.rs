@@ -3,9 +3,9 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
-pub(super) const MAX_BYTES: usize = 16 << 20;
+pub(crate) const MAX_BYTES: usize = 16 << 20;
 /// Most parentheses, brackets and CASEs around one place.
 pub(super) const MAX_NESTING: usize = 64;
 /// Most operators in a row, as in `a OR b OR c`, those of enclosing expressions included.
@@ -25,10 +25,10 @@ pub(super) fn check_expanded(tables: usize) -> Result<()> {
 }
 
 pub(super) fn too_large(what: &str, limit: usize) -> Error {
-    Error::invalid(format!("the statement is past the limit of {limit} {what}"))
+    Error::of(Reason::Limit, format!("the statement is past the limit of {limit} {what}"))
 }
 
-pub(super) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
+pub(crate) fn check(tokens: &[TokenWithSpan]) -> Result<()> {
     /// An open parenthesis: the operators since its last comma, and the deepest expression that it has held.
     #[derive(Default)]
     struct Level {

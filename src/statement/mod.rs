@@ -2,9 +2,11 @@
 
 pub(crate) mod bind;
 mod changes;
+mod client;
 mod commands;
 pub(crate) mod expression;
-mod limits;
+mod infer;
+pub(crate) mod limits;
 pub(crate) mod names;
 mod parser;
 pub(crate) mod place;
@@ -43,6 +45,8 @@ pub(crate) enum Statement {
     Set {
         name: String,
         value: Option<String>,
+        /// Whether it ends with the transaction.
+        local: bool,
     },
     /// Without a name, all settings.
     Show(Option<String>),
@@ -52,9 +56,10 @@ pub(crate) enum Statement {
     ShowSchemas {
         from: Option<Name>,
     },
+    /// Without a path, to the client.
     Copy {
         query: QueryText,
-        path: String,
+        path: Option<String>,
         options: Options,
     },
     Transaction(Step),
@@ -103,6 +108,25 @@ pub(crate) enum Statement {
     Checkpoint,
     Refresh(Refresh),
     Subscription(Name, Subscribe),
+    User(Name, UserChange),
+    Client(ClientCommand),
+}
+
+pub(crate) enum UserChange {
+    Create(Secret),
+    Password(Secret),
+    Drop { if_exists: bool },
+}
+
+/// A statement that only a connection to the server can run. No name stands for all.
+#[cfg_attr(not(feature = "server"), expect(dead_code))]
+pub(crate) enum ClientCommand {
+    CopyIn { path: Path, columns: Vec<Name>, options: Options },
+    Declare { name: String, binary: bool, held: bool, sql: String },
+    Fetch { name: String, rows: usize },
+    Close(Option<String>),
+    Deallocate(Option<String>),
+    Discard,
 }
 
 pub(crate) enum Subscribe {
@@ -129,7 +153,8 @@ pub(crate) enum Tables {
 }
 
 pub(crate) enum Step {
-    Begin { read_only: bool },
+    Begin { read_only: Option<bool> },
+    Set { read_only: Option<bool> },
     Commit,
     Rollback,
     Savepoint(String),
@@ -226,13 +251,27 @@ impl QueryText {
     }
 }
 
+impl ClientCommand {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::CopyIn { .. } => "COPY",
+            Self::Declare { .. } => "DECLARE CURSOR",
+            Self::Fetch { .. } => "FETCH",
+            Self::Close(_) => "CLOSE CURSOR",
+            Self::Deallocate(Some(_)) => "DEALLOCATE",
+            Self::Deallocate(None) => "DEALLOCATE ALL",
+            Self::Discard => "DISCARD ALL",
+        }
+    }
+}
+
 impl Statement {
     /// The words by which PostgreSQL would report it done.
     pub fn command(&self) -> &'static str {
         match self {
             Self::Query(_) | Self::Describe(_) => "SELECT",
             Self::Explain { .. } | Self::Refresh(Refresh { explain: true, .. }) => "EXPLAIN",
-            Self::Set { .. } => "SET",
+            Self::Set { .. } | Self::Transaction(Step::Set { .. }) => "SET",
             Self::Show(_) | Self::ShowTables { .. } | Self::ShowSchemas { .. } => "SHOW",
             Self::Copy { .. } => "COPY",
             Self::Transaction(Step::Begin { .. }) => "BEGIN",
@@ -261,11 +300,15 @@ impl Statement {
             Self::Subscription(_, Subscribe::Sync) => "SYNC SUBSCRIPTION",
             Self::Subscription(_, Subscribe::Drop { .. }) => "DROP SUBSCRIPTION",
             Self::Subscription(..) => "ALTER SUBSCRIPTION",
+            Self::User(_, UserChange::Create(_)) => "CREATE ROLE",
+            Self::User(_, UserChange::Password(_)) => "ALTER ROLE",
+            Self::User(_, UserChange::Drop { .. }) => "DROP ROLE",
+            Self::Client(command) => command.name(),
         }
     }
 
     /// Whether it changes nothing but its own session's settings.
     pub fn only_reads(&self) -> bool {
-        matches!(self.command(), "SELECT" | "EXPLAIN" | "SET" | "SHOW")
+        matches!(self.command(), "SELECT" | "EXPLAIN" | "SET" | "SHOW") || matches!(self, Self::Copy { path: None, .. })
     }
 }

@@ -12,7 +12,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::names::Spellings;
 use super::{Options, Path, QueryText, Statement, limits, place};
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
 /// Why a statement is not taken.
 pub(super) enum Refusal {
@@ -66,6 +66,8 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
     let mut parser = Parser { inner: inner.with_tokens_with_locations(with_selects(tokens)), text, spellings };
     // Any token of a mistyped ATTACH may be a piece of a password.
     let attaches = parser.peek_keyword(Keyword::ATTACH);
+    let names_user = matches!(parser.peek_tokens(), [Token::Word(_), Token::Word(word)] if word.keyword == Keyword::USER)
+        && !parser.peek_keyword(Keyword::SELECT);
     let parsed = parser.statement().and_then(|statement| {
         while parser.consume_token(&Token::SemiColon) {}
         if parser.peek_token_ref().token == Token::EOF {
@@ -78,7 +80,10 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
         _ if attaches => Error::Syntax(
             "expected ATTACH [OR REPLACE | IF NOT EXISTS] 'address' AS name [(option value, …)]".to_owned(),
         ),
-        Refusal::Unsupported(what) => Error::invalid(format!("not supported: {what}")),
+        _ if names_user => {
+            Error::Syntax("expected CREATE USER or ALTER USER name PASSWORD 'text', or DROP USER name".to_owned())
+        }
+        Refusal::Unsupported(what) => Error::of(Reason::Unsupported, format!("not supported: {what}")),
         Refusal::Syntax(ParserError::RecursionLimitExceeded) => {
             limits::too_large("levels of nesting", limits::MAX_NESTING)
         }
@@ -133,7 +138,7 @@ fn with_selects(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             (_, EXCEPT) if level.1.is_some() => starts.extend(std::mem::take(level).1),
             (_, FROM) if previous == EXCEPT || (!level.0 && previous != DISTINCT) => *level = (true, Some(at)),
             (_, SELECT) => *level = (true, None),
-            (_, DELETE | UPDATE | SHOW | COPY) if n == 0 || previous == EXPLAIN => level.0 = true,
+            (_, DELETE | UPDATE | SHOW | COPY | FETCH) if n == 0 || previous == EXPLAIN => level.0 = true,
             (Token::Word(word), _) if previous == CREATE && word.value == "subscription" => level.0 = true,
             _ => {}
         }

@@ -56,7 +56,7 @@ impl Error {
             _ if Script::holds_secret(sql) => None,
             Self::Syntax(message) => syntax_place(message, sql),
             Self::File { path, .. } => name_place(path, sql),
-            Self::Invalid(_) | Self::Engine(_) => {
+            Self::Invalid(..) | Self::Engine(_) => {
                 let names = [named("there is no ", '"'), named(" has no table", '"'), named("Invalid function", '\'')];
                 name_place(names.into_iter().flatten().next()?, sql)
             }

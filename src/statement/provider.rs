@@ -24,7 +24,7 @@ use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use itertools::Itertools;
 use sqlparser::ast::{self, VisitMut};
 
-use super::bind::Parameters;
+use super::bind::{Bound, Parameters};
 use super::names::Headings;
 use super::references::{self, TABLE_FUNCTIONS};
 use super::{QueryText, rewrite};
@@ -40,12 +40,12 @@ pub(super) struct Planning<'a> {
 }
 
 impl Planning<'_> {
-    /// Returns the plan, and its columns as they are spelled. `target` gives the types of a bare VALUES list.
-    pub fn finish(mut self, text: QueryText, target: Option<SchemaRef>) -> Result<(LogicalPlan, Vec<String>)> {
+    /// `target` gives the types of a bare VALUES list.
+    pub fn finish(mut self, text: QueryText, target: Option<SchemaRef>) -> Result<Bound> {
         let QueryText { mut query, spellings } = text;
         let _ = query.visit(&mut FullNames(&self.relations));
         super::using::spell_out(&mut query, &self.relations)?;
-        let values = rewrite::finish(&mut query, &spellings, &mut self.headings, self.parameters)?;
+        let (names, values) = rewrite::finish(&mut query, &spellings, &mut self.headings, self.parameters)?;
         let types = values.iter().map(|value| Some(Arc::new(Field::new("", value.data_type(), true))));
         let mut context = PlannerContext::new().with_prepare_param_data_types(types.collect());
         if let (Some(target), ast::SetExpr::Values(_)) = (target, &*query.body) {
@@ -56,7 +56,13 @@ impl Planning<'_> {
         let plan =
             SqlToRel::new(&provider).sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut context)?;
         let headings = self.headings.of(plan.schema());
-        Ok((if values.is_empty() { plan } else { plan.with_param_values(values)? }, headings))
+        let is_untyped = values.iter().any(|value| value.data_type().is_null());
+        let wanted = if is_untyped { super::infer::parameter_types(&plan, values.len())? } else { Vec::new() };
+        let numbered =
+            |(name, wanted): (&String, Option<_>)| name.get(1..)?.parse::<usize>().ok()?.checked_sub(1).zip(wanted);
+        let parameter_types = names.iter().zip(wanted).filter_map(numbered).collect();
+        let plan = if values.is_empty() { plan } else { plan.with_param_values(values)? };
+        Ok(Bound { plan, headings, parameter_types, needs: Vec::new(), views: Vec::new() })
     }
 }
 

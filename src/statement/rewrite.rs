@@ -15,16 +15,16 @@ use super::bind::Parameters;
 use super::names::{Headings, Spellings, internal_names};
 use crate::{Error, Result};
 
-/// Names every output column, and numbers the parameters. Returns their values in that order.
+/// Names every output column, and numbers the parameters. Returns their names and values in that order.
 pub(super) fn finish(
     query: &mut Query,
     spellings: &Spellings,
     headings: &mut Headings,
     parameters: &Parameters,
-) -> Result<Vec<ScalarValue>> {
+) -> Result<(Vec<String>, Vec<ScalarValue>)> {
     let mut rewriter =
         Rewriter { spellings, headings, parameters, values: Vec::new(), placeholders: Vec::new(), titles: Vec::new() };
-    query.visit(&mut rewriter).break_value().map_or(Ok(rewriter.values), Err)
+    query.visit(&mut rewriter).break_value().map_or(Ok((rewriter.placeholders, rewriter.values)), Err)
 }
 
 struct Rewriter<'a> {

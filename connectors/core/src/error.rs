@@ -33,6 +33,10 @@ impl Error {
         Self::Unreachable { message: message.into(), cause: None }
     }
 
+    pub(crate) fn altered(table: &str) -> Self {
+        Self::unreachable(format!("table \"{table}\" was altered as the statement began; run it again"))
+    }
+
     pub fn refused(message: impl Into<String>) -> Self {
         Self::Refused { message: message.into(), sqlstate: None }
     }

@@ -13,6 +13,26 @@ pub struct TableEntry {
     pub name: String,
 }
 
+impl TableEntry {
+    /// Whether it is one of the tables in which a database tells of its users, settings and statements.
+    pub fn is_internal(&self) -> bool {
+        const SCHEMAS: [&str; 10] = [
+            "information_schema",
+            "mysql",
+            "performance_schema",
+            "pg_catalog",
+            "sys",
+            "syscat",
+            "sysibm",
+            "sysibmadm",
+            "system",
+            "account_usage",
+        ];
+        let is_listed = |schema: &String| SCHEMAS.iter().any(|known| known.eq_ignore_ascii_case(schema));
+        self.schema.as_ref().is_some_and(is_listed) || self.name.starts_with("pg_stat_")
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Table {
     pub entry: TableEntry,

@@ -12,6 +12,33 @@ pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// The zone that connectors put on instants.
 pub const UTC: &str = "UTC";
 
+/// The nearest of the types that sources are read as.
+pub fn storable(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Null | DataType::LargeUtf8 | DataType::Utf8View => DataType::Utf8,
+        DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => DataType::Binary,
+        DataType::Int8 | DataType::UInt8 => DataType::Int16,
+        DataType::UInt16 => DataType::Int32,
+        DataType::UInt32 => DataType::Int64,
+        DataType::UInt64 => DataType::Decimal128(20, 0),
+        DataType::Float16 => DataType::Float32,
+        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
+            DataType::Decimal128(*precision, *scale)
+        }
+        DataType::Date64 => DataType::Date32,
+        DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+        DataType::Time32(_) | DataType::Time64(_) => TIME,
+        DataType::Duration(_) | DataType::Interval(_) => {
+            DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano)
+        }
+        DataType::Dictionary(_, values) => storable(values),
+        DataType::List(element) | DataType::LargeList(element) | DataType::FixedSizeList(element, _) => {
+            DataType::new_list(storable(element.data_type()), true)
+        }
+        other => other.clone(),
+    }
+}
+
 pub fn timestamp_in(zone: &str) -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()))
 }

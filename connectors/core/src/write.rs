@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Fields};
 use itertools::Itertools;
 
 use crate::dialect::{Definitions, Dialect, Escapes};
-use crate::values::TIMESTAMP;
+use crate::values::{TIMESTAMP, storable};
 use crate::{Batches, Column, Error, Link, Name, Purpose, Result, TableEntry, TableName, ValueText};
 
 /// Where rows go. Their columns have the types of these.
@@ -203,29 +203,5 @@ impl Writer {
         self.run(rename(&passing, &table)).await?;
         self.link.forget_ensured();
         if replaced.is_some() { self.run(self.drop_statement(&retired)).await } else { Ok(()) }
-    }
-}
-
-/// The nearest of the types that sources are read as.
-fn storable(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Null | DataType::LargeUtf8 | DataType::Utf8View => DataType::Utf8,
-        DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => DataType::Binary,
-        DataType::Int8 | DataType::UInt8 => DataType::Int16,
-        DataType::UInt16 => DataType::Int32,
-        DataType::UInt32 => DataType::Int64,
-        DataType::UInt64 => DataType::Decimal128(20, 0),
-        DataType::Float16 => DataType::Float32,
-        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
-            DataType::Decimal128(*precision, *scale)
-        }
-        DataType::Date64 => DataType::Date32,
-        DataType::Time32(_) => crate::values::TIME,
-        DataType::Duration(_) => DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano),
-        DataType::Dictionary(_, values) => storable(values),
-        DataType::List(element) | DataType::LargeList(element) => {
-            DataType::new_list(storable(element.data_type()), true)
-        }
-        other => other.clone(),
     }
 }

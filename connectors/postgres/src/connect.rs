@@ -64,7 +64,8 @@ async fn connect_to(address: &Address, host: &Host) -> Result<PostgresConnection
         match outcome {
             Ok((client, connection)) => {
                 let endpoint = Endpoint { host: host.clone(), tls: tls.into(), config };
-                return Ok(PostgresConnection::new(client, tokio::spawn(connection), endpoint));
+                let is_farjoin = connection.parameter("farjoin_version").is_some();
+                return Ok(PostgresConnection::new(client, tokio::spawn(connection), endpoint, is_farjoin));
             }
             Err(error) => {
                 // Only a failed handshake or a pg_hba.conf rule can turn out differently the other way.

@@ -3,20 +3,23 @@
 use std::error::Error as _;
 use std::time::Duration;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
+use farjoin_connector::dialect::farjoin::FARJOIN;
 use farjoin_connector::dialect::postgres::{BINARY, cast, describe_types};
 use farjoin_connector::query::{Expr, Relation, Select};
-use farjoin_connector::{Batches, Column, Connection, Dialect, Error, Layout, Load, Request, Result, Row};
+use farjoin_connector::{Batches, Column, Compares, Connection, Dialect, Error, Layout, Load, Request, Result, Row};
 use futures::future::BoxFuture;
 use futures::{SinkExt, StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use crate::encode::Encoding;
 use crate::socket::Endpoint;
+use crate::types::{self, Type};
 use crate::{copy, packed};
 
 /// How long an abort waits to hear that the statement has stopped.
@@ -28,11 +31,29 @@ pub(crate) struct PostgresConnection {
     client: Client,
     driver: JoinHandle<Result<(), tokio_postgres::Error>>,
     pub endpoint: Endpoint,
+    is_farjoin: bool,
 }
 
 impl PostgresConnection {
-    pub fn new(client: Client, driver: JoinHandle<Result<(), tokio_postgres::Error>>, endpoint: Endpoint) -> Self {
-        Self { client, driver, endpoint }
+    pub fn new(
+        client: Client,
+        driver: JoinHandle<Result<(), tokio_postgres::Error>>,
+        endpoint: Endpoint,
+        is_farjoin: bool,
+    ) -> Self {
+        Self { client, driver, endpoint, is_farjoin }
+    }
+
+    /// farjoin sends each column in the type that it describes, and what has no other as JSON.
+    async fn describe_at_farjoin(&self, sql: &str) -> Result<(Vec<Column>, String)> {
+        let column = |column: &tokio_postgres::Column| {
+            let data_type = types::data_type(column.type_(), column.type_modifier()).unwrap_or(DataType::Utf8);
+            let is_plain = !data_type.is_nested() && ![Type::JSON, Type::INTERVAL].contains(column.type_());
+            let plain = Column::new(data_type, if is_plain { Compares::IDENTICALLY } else { Compares::LOCALLY_ONLY });
+            Column { family: Some(String::new()), ..plain.named(column.name(), column.type_().name()) }
+        };
+        let statement = self.client.prepare(sql).await.map_err(failure)?;
+        Ok((statement.columns().iter().map(column).collect(), copy_statement(&format!("{sql}\n"))))
     }
 }
 
@@ -43,7 +64,7 @@ fn copy_statement(query: &str) -> String {
 #[async_trait]
 impl Connection for PostgresConnection {
     fn dialect(&self) -> &'static Dialect {
-        &BINARY
+        if self.is_farjoin { &FARJOIN } else { &BINARY }
     }
 
     async fn rows(&mut self, statements: &[String]) -> Result<Vec<Row>> {
@@ -65,10 +86,11 @@ impl Connection for PostgresConnection {
                 *column = cast.of(column.clone());
             }
         }
-        let packed = (layout == Layout::Packed).then(|| packed::columns(&select.columns, &schema)).flatten();
+        let packed =
+            (layout == Layout::Packed && !self.is_farjoin).then(|| packed::columns(&select.columns, &schema)).flatten();
         let layout = if packed.is_some() { Layout::Packed } else { Layout::Rows };
         select.columns = packed.unwrap_or(select.columns);
-        Request { sql: copy_statement(&BINARY.print(&select)), schema, layout }
+        Request { sql: copy_statement(&self.dialect().print(&select)), schema, layout }
     }
 
     fn fetch(&mut self, request: Request) -> Batches<'_> {
@@ -96,6 +118,9 @@ impl Connection for PostgresConnection {
 
     async fn describe(&mut self, sql: &str) -> Result<(Vec<Column>, String)> {
         let sql = sql.trim_end().trim_end_matches(';');
+        if self.is_farjoin {
+            return self.describe_at_farjoin(sql).await;
+        }
         // A pooler keeps a prepared statement on one server connection only inside a transaction.
         self.rows(&["BEGIN READ ONLY".to_owned()]).await?;
         let prepared = self.client.prepare(sql).await.map_err(failure).map(|statement| {
@@ -127,19 +152,16 @@ impl Connection for PostgresConnection {
 
     /// Closing alone would leave a statement running until it next writes. The connection stays
     /// open meanwhile, because a pooler forwards a request to cancel only for a client that it has.
+    /// Nor is a request ever left half way, on which PgBouncer 1.18 exits.
     fn abort(self: Box<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let token = self.client.cancel_token();
+            let (token, mut stopped) = (self.client.cancel_token(), std::pin::pin!(self.client.check_connection()));
             let cancel = async {
-                while self.endpoint.cancel(&token).await.is_ok() {
-                    tokio::time::sleep(CANCEL_INTERVAL).await;
-                }
+                while self.endpoint.cancel(&token).await.is_ok()
+                    && timeout(CANCEL_INTERVAL, &mut stopped).await.is_err()
+                {}
             };
-            tokio::select! {
-                biased;
-                _ = self.client.check_connection() => {}
-                _ = tokio::time::timeout(CANCEL_PATIENCE, cancel) => {}
-            }
+            let _ = timeout(CANCEL_PATIENCE, cancel).await;
             self.driver.abort();
         })
     }

@@ -11,9 +11,10 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use crate::decode::{Decoder, Input, Malformed};
 use crate::packed;
 
-pub(crate) const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
+pub const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 
-pub(crate) fn batches<'a>(
+/// The rows in messages that each hold whole ones.
+pub fn batches<'a>(
     messages: impl Stream<Item = Result<Bytes>> + Send + Unpin + 'a,
     schema: SchemaRef,
     layout: Layout,

@@ -201,6 +201,14 @@ impl Decoder {
     }
 }
 
+/// One value in its binary form, as an array of this field's type.
+pub fn binary_value(bytes: &[u8], field: &Field) -> farjoin_connector::Result<ArrayRef> {
+    let decoder = Decoder::new(field.data_type()).ok_or(Malformed::SHORT);
+    decoder
+        .and_then(|mut decoder| decoder.push(Some(bytes)).and_then(|()| decoder.finish()))
+        .map_err(|problem| problem.of(field))
+}
+
 impl List {
     fn push(&mut self, value: Option<&[u8]>) -> Result<()> {
         let mut length = 0;

@@ -1,6 +1,9 @@
-//! Encodes rows for `COPY … FROM STDIN`.
+//! Encodes rows as PostgreSQL's protocol has them.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use std::fmt::Write;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StringArray};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Decimal256Type, Float32Type, Float64Type, Int16Type,
     Int32Type, Int64Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType, i256,
@@ -9,24 +12,25 @@ use bytes::BufMut;
 use farjoin_connector::query::Form;
 use farjoin_connector::values::{MICROS_PER_DAY, NUMERIC};
 use farjoin_connector::{Error, Load, Result, ValueText};
+use itertools::Itertools;
 
 use crate::copy::SIGNATURE;
 use crate::decode::{EPOCH_DAYS, NEGATIVE};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Encoding {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Encoding {
     Binary,
     /// For the types that are read as text, whose binary forms only the server knows, and for arrays.
     Text,
 }
 
 impl Encoding {
-    pub fn of(load: &Load) -> Self {
+    pub(crate) fn of(load: &Load) -> Self {
         let is_plain = load.columns.iter().all(|column| column.read == Form::SAME && !column.data_type.is_nested());
         if is_plain { Self::Binary } else { Self::Text }
     }
 
-    pub fn statement(self, target: &str) -> String {
+    pub(crate) fn statement(self, target: &str) -> String {
         format!("COPY {target} FROM STDIN{}", if self == Self::Binary { " (FORMAT binary)" } else { "" })
     }
 
@@ -38,8 +42,13 @@ impl Encoding {
         if self == Self::Binary { (-1_i16).to_be_bytes().into() } else { Vec::new() }
     }
 
-    pub fn rows(self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        if self == Self::Binary { binary_rows(batch) } else { text_rows(batch) }
+    pub(crate) fn rows(self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let (mut writer, lines) = (RowWriter::new(batch, |_| self)?, Lines::new(false));
+        let mut out = Vec::with_capacity(batch.num_rows() * (2 + 12 * batch.num_columns()));
+        for row in 0..batch.num_rows() {
+            if self == Self::Binary { writer.fields(row, &mut out) } else { writer.line(row, &lines, &mut out) }?;
+        }
+        Ok(out)
     }
 }
 
@@ -94,6 +103,7 @@ fn encoder(values: &ArrayRef) -> Option<Encoder<'_>> {
             Box::new(|row, out| sized(values.value(row).as_bytes(), out))
         }
         DataType::Binary => Box::new(|row, out| sized(values.as_binary::<i32>().value(row), out)),
+        DataType::List(_) => array(values.as_list())?,
         _ => return None,
     })
 }
@@ -138,56 +148,148 @@ fn numeric(value: i256, scale: i8, trims: bool, out: &mut Vec<u8>) -> Option<()>
     Some(())
 }
 
-fn binary_rows(batch: &RecordBatch) -> Result<Vec<u8>> {
-    let unfit = |n: usize| Error::value(batch.schema_ref().field(n).name(), "holds a value that PostgreSQL cannot");
-    let column = |(n, values)| Ok((encoder(values).ok_or_else(|| unfit(n))?, values.nulls()));
-    let columns = batch.columns().iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
-    let width = i16::try_from(columns.len()).map_err(|_| Error::refused("a table cannot have so many columns"))?;
-    let mut out = Vec::with_capacity(batch.num_rows() * (2 + 12 * columns.len()));
-    for row in 0..batch.num_rows() {
-        out.put_i16(width);
-        for (n, (encode, nulls)) in columns.iter().enumerate() {
-            match nulls {
-                Some(nulls) if nulls.is_null(row) => out.put_i32(-1),
-                _ => encode(row, &mut out).ok_or_else(|| unfit(n))?,
-            }
+fn array(lists: &ListArray) -> Option<Encoder<'_>> {
+    let (elements, (kind, _)) = (encoder(lists.values())?, crate::types::type_of(&lists.value_type())?);
+    Some(Box::new(move |row, out| {
+        let [from, to] = [row, row + 1].map(|n| usize::try_from(lists.value_offsets()[n]).unwrap_or_default());
+        let (mut body, has_nulls) = (Vec::new(), (from..to).any(|n| lists.values().is_null(n)));
+        let header = [(from < to).into(), has_nulls.into(), kind.oid(), (to - from).try_into().ok()?, 1];
+        header[..if from < to { 5 } else { 3 }].iter().for_each(|number| body.put_u32(*number));
+        for n in from..to {
+            if lists.values().is_null(n) { body.put_i32(-1) } else { elements(n, &mut body)? }
         }
+        sized(&body, out)
+    }))
+}
+
+/// Appends a value that is not NULL, as PostgreSQL prints it.
+type Printer<'a> = Box<dyn Fn(usize, &mut String) -> Option<()> + 'a>;
+
+fn printer(values: &ArrayRef) -> Option<Printer<'_>> {
+    if let Some(flags) = values.as_boolean_opt() {
+        return Some(Box::new(|row, out| write!(out, "{}", if flags.value(row) { 't' } else { 'f' }).ok()));
     }
-    Ok(out)
+    let Some(lists) = values.as_list_opt::<i32>() else {
+        let text = ValueText::new(values).ok()?;
+        return Some(Box::new(move |row, out| text.write(row, out).ok()));
+    };
+    let is_special = |c: char| c.is_whitespace() || "{},\"\\".contains(c);
+    let quoted =
+        move |text: &str| match text.is_empty() || text.eq_ignore_ascii_case("null") || text.contains(is_special) {
+            true => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
+            false => text.to_owned(),
+        };
+    Some(Box::new(move |row, out| {
+        let elements = input_text(&lists.value(row)).ok()?;
+        write!(out, "{{{}}}", elements.iter().map(|text| text.map_or("NULL".to_owned(), quoted)).format(",")).ok()
+    }))
 }
 
 /// Values as the server's input functions read them.
 pub(crate) fn input_text(values: &ArrayRef) -> Result<StringArray> {
-    let Some(lists) = values.as_list_opt::<i32>() else { return Ok(ValueText::new(values)?.all()?) };
-    let literal = |elements: ArrayRef| {
-        let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-        let elements = input_text(&elements)?;
-        let elements: Vec<_> = elements.iter().map(|text| text.map_or("NULL".to_owned(), quoted)).collect();
-        Ok(format!("{{{}}}", elements.join(",")))
+    let unfit = || Error::refused("a value has no form as text");
+    let print = printer(values).ok_or_else(unfit)?;
+    let text = |row| {
+        let mut text = String::new();
+        print(row, &mut text).map(|()| text).ok_or_else(unfit)
     };
-    lists.iter().map(|list| list.map(literal).transpose()).collect()
+    (0..values.len()).map(|row| values.is_valid(row).then(|| text(row)).transpose()).collect()
 }
 
-fn text_rows(batch: &RecordBatch) -> Result<Vec<u8>> {
-    let columns = batch.columns().iter().map(input_text).collect::<Result<Vec<_>>>()?;
-    let mut out = Vec::new();
-    for row in 0..batch.num_rows() {
-        for (n, column) in columns.iter().enumerate() {
-            if column.is_null(row) {
-                out.extend_from_slice(b"\\N");
-            } else {
-                for byte in column.value(row).bytes() {
-                    match byte {
-                        b'\\' => out.extend_from_slice(b"\\\\"),
-                        b'\t' => out.extend_from_slice(b"\\t"),
-                        b'\n' => out.extend_from_slice(b"\\n"),
-                        b'\r' => out.extend_from_slice(b"\\r"),
-                        plain => out.push(plain),
-                    }
-                }
+enum Writer<'a> {
+    Binary(Encoder<'a>),
+    Text(Printer<'a>),
+}
+
+/// How the rows of a COPY are written as text.
+#[derive(Debug, Clone)]
+pub struct Lines {
+    pub is_csv: bool,
+    pub delimiter: u8,
+    pub null: String,
+}
+
+impl Lines {
+    pub fn new(is_csv: bool) -> Self {
+        let (delimiter, null) = if is_csv { (b',', "") } else { (b'\t', "\\N") };
+        Self { is_csv, delimiter, null: null.to_owned() }
+    }
+
+    fn cell(&self, text: &str, out: &mut Vec<u8>) {
+        let is_special = |byte: u8| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r');
+        if self.is_csv && (text == self.null || text == "\\." || text.bytes().any(is_special)) {
+            return out.extend(format!("\"{}\"", text.replace('"', "\"\"")).bytes());
+        } else if self.is_csv {
+            return out.extend_from_slice(text.as_bytes());
+        }
+        for byte in text.bytes() {
+            match byte {
+                b'\t' => out.extend_from_slice(b"\\t"),
+                b'\n' => out.extend_from_slice(b"\\n"),
+                b'\r' => out.extend_from_slice(b"\\r"),
+                _ if byte == b'\\' || byte == self.delimiter => out.extend([b'\\', byte]),
+                plain => out.push(plain),
             }
-            out.push(if n + 1 == columns.len() { b'\n' } else { b'\t' });
         }
     }
-    Ok(out)
+}
+
+/// Writes the rows of one batch.
+pub struct RowWriter<'a> {
+    batch: &'a RecordBatch,
+    columns: Vec<(Writer<'a>, Option<&'a NullBuffer>)>,
+    text: String,
+}
+
+fn unfit(batch: &RecordBatch, column: usize) -> Error {
+    Error::value(batch.schema_ref().field(column).name(), "holds a value that PostgreSQL cannot")
+}
+
+impl<'a> RowWriter<'a> {
+    pub fn new(batch: &'a RecordBatch, encoding: impl Fn(usize) -> Encoding) -> Result<Self> {
+        let column = |(n, values): (usize, &'a ArrayRef)| {
+            let writer = match encoding(n) {
+                Encoding::Binary => encoder(values).map(Writer::Binary),
+                Encoding::Text => printer(values).map(Writer::Text),
+            };
+            Ok::<_, Error>((writer.ok_or_else(|| unfit(batch, n))?, values.nulls()))
+        };
+        Ok(Self { batch, columns: batch.columns().iter().enumerate().map(column).try_collect()?, text: String::new() })
+    }
+
+    /// A count and then each value after its length, as both a DataRow and binary COPY have it.
+    pub fn fields(&mut self, row: usize, out: &mut Vec<u8>) -> Result<()> {
+        out.put_i16(
+            i16::try_from(self.columns.len()).map_err(|_| Error::refused("a row cannot have so many columns"))?,
+        );
+        for (n, (writer, nulls)) in self.columns.iter().enumerate() {
+            let written = match writer {
+                _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => {
+                    out.put_i32(-1);
+                    continue;
+                }
+                Writer::Binary(encode) => encode(row, out),
+                Writer::Text(print) => {
+                    self.text.clear();
+                    print(row, &mut self.text).and_then(|()| sized(self.text.as_bytes(), out))
+                }
+            };
+            written.ok_or_else(|| unfit(self.batch, n))?;
+        }
+        Ok(())
+    }
+
+    /// For a writer whose columns are all in text.
+    pub fn line(&mut self, row: usize, lines: &Lines, out: &mut Vec<u8>) -> Result<()> {
+        for (n, (writer, nulls)) in self.columns.iter().enumerate() {
+            self.text.clear();
+            match writer {
+                _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => out.extend_from_slice(lines.null.as_bytes()),
+                Writer::Text(print) if print(row, &mut self.text).is_some() => lines.cell(&self.text, out),
+                _ => return Err(unfit(self.batch, n)),
+            }
+            out.push(if n + 1 == self.columns.len() { b'\n' } else { lines.delimiter });
+        }
+        Ok(())
+    }
 }

@@ -3,18 +3,20 @@
 mod address;
 mod connect;
 mod connection;
-mod copy;
+pub mod copy;
 mod decode;
-mod encode;
+pub mod encode;
 mod packed;
 mod password_file;
 pub mod replication;
 mod socket;
 mod tls;
+pub mod types;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use decode::binary_value;
 use farjoin_connector::{Connection, Connector, Result, Secret};
 
 /// A PostgreSQL database, addressed as libpq would address it.

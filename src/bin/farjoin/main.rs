@@ -4,6 +4,8 @@ mod demo;
 mod output;
 mod progress;
 mod runner;
+#[cfg(feature = "server")]
+mod serve;
 mod shell;
 mod table;
 mod terminal;
@@ -63,6 +65,9 @@ struct Arguments {
 enum Action {
     /// Runs the headline join three ways, with times and rows moved
     Demo(demo::Demo),
+    /// Serves a database to psql, drivers and BI tools, as the user admin with the password in FARJOIN_PASSWORD
+    #[cfg(feature = "server")]
+    Serve(serve::Serve),
     /// Prints the script that completes farjoin's arguments in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -81,6 +86,9 @@ enum Failure {
     Output(#[from] std::io::Error),
     #[error("{0}")]
     Other(String),
+    #[cfg(feature = "server")]
+    #[error("{0}")]
+    Usage(String),
     #[error("interrupted")]
     Interrupted,
 }
@@ -98,6 +106,8 @@ impl Failure {
             // The reader has all that it wanted.
             Self::Output(error) if error.kind() == std::io::ErrorKind::BrokenPipe => 0,
             Self::Script(..) => 2,
+            #[cfg(feature = "server")]
+            Self::Usage(_) => 2,
             Self::Interrupted => 130,
             _ => 1,
         }
@@ -116,6 +126,8 @@ impl Failure {
 async fn run(database: &Database, arguments: Arguments, matches: &ArgMatches) -> Result<(), Failure> {
     match arguments.action {
         Some(Action::Demo(demo)) => return demo.run(database).await,
+        #[cfg(feature = "server")]
+        Some(Action::Serve(serve)) => return serve.run(database).await,
         Some(Action::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "farjoin", &mut script);
@@ -160,8 +172,13 @@ fn main() -> ExitCode {
     let work = || {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+        let folder = match &arguments.action {
+            #[cfg(feature = "server")]
+            Some(Action::Serve(serve)) => &serve.db,
+            _ => &arguments.db,
+        };
         let (database, in_memory) =
-            (arguments.db.as_ref().map_or_else(Database::in_memory, Database::open)?, arguments.db.is_none());
+            (folder.as_ref().map_or_else(Database::in_memory, Database::open)?, folder.is_none());
         let outcome = runtime.block_on(async {
             let outcome = run(&database, arguments, &matches).await;
             let _ = tokio::time::timeout(SETTLE_PATIENCE, database.close()).await;

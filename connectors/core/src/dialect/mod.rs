@@ -2,6 +2,7 @@
 //! [`Catalog`] for the statements that describe tables.
 
 mod driver_catalog;
+pub mod farjoin;
 pub mod mysql;
 pub mod postgres;
 pub mod sqlite;

@@ -124,6 +124,9 @@ pub(super) const POSTGRES: Writing = Writing {
     ..STANDARD
 };
 
+pub(super) const FARJOIN: Writing =
+    Writing { spell: str::to_owned, begin: &["BEGIN READ WRITE", "SET LOCAL time_zone = 'UTC'"], ..POSTGRES };
+
 pub(super) const SQLITE: Writing = Writing {
     column_type: |data_type| {
         Types { max_precision: u8::MAX, numeric: "NUMERIC", instant: "TIMESTAMP", ..TYPES }.of(data_type)

@@ -190,10 +190,7 @@ impl Catalog for PostgresCatalog {
         link.defer("ROLLBACK");
         let rows = link.run(Purpose::Catalog, statements).await?;
         match reading.tables.iter().zip(&rows).find(|(table, row)| table.shape != row.text(0)) {
-            Some((table, _)) => Err(Error::unreachable(format!(
-                "table \"{}\" was altered as the statement began; run it again",
-                table.entry.name
-            ))),
+            Some((table, _)) => Err(Error::altered(&table.entry.name)),
             None => Ok(rows.last().map(|row| row.text(0).to_owned())),
         }
     }
