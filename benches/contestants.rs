@@ -5,7 +5,9 @@
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use farjoin::{Purpose, Session, ValueText};
+use datafusion::common::runtime::SpawnedTask;
+use farjoin::server::Server;
+use farjoin::{Database, Purpose, Session, ValueText};
 use itertools::Itertools;
 
 use crate::server::Psql;
@@ -31,7 +33,7 @@ pub struct Case {
     pub ways: Vec<Way>,
     /// Ways to write the job by hand. The fastest counts.
     pub floors: Vec<Floor>,
-    /// Whether the command-line programs are also timed from start to exit.
+    /// Whether the command-line programs are also timed from start to exit, and the server is.
     pub as_process: bool,
 }
 
@@ -76,6 +78,8 @@ pub struct Timing {
 
 pub struct Outcome {
     pub case: String,
+    /// The contestant that the others are measured against.
+    pub baseline: &'static str,
     pub timings: Vec<Timing>,
 }
 
@@ -86,13 +90,13 @@ impl Outcome {
 }
 
 /// One timed run.
-struct Lap {
-    seconds: f64,
-    answer: Vec<Vec<String>>,
-    rows_fetched: Option<usize>,
+pub struct Lap {
+    pub seconds: f64,
+    pub answer: Vec<Vec<String>>,
+    pub rows_fetched: Option<usize>,
 }
 
-type Contestant<'a> = (String, Box<dyn Fn(Option<f64>) -> Result<Option<Lap>> + 'a>);
+pub type Contestant<'a> = (String, Box<dyn Fn(Option<f64>) -> Result<Option<Lap>> + 'a>);
 
 fn timed_statement(query: &str, hint: &str) -> String {
     format!("CREATE OR REPLACE TABLE result AS {};", query.replace("{hint}", hint))
@@ -115,14 +119,46 @@ async fn in_library(session: &Session, case: &Case, way: &Way, limit: Option<f64
         Err(farjoin::Error::Timeout(_)) => return Ok(None),
         outcome => outcome?,
     }
-    let (seconds, mut answer) = (started.elapsed().as_secs_f64(), Vec::new());
-    for batch in session.query(&case.check).collect().await? {
+    let (seconds, answer) = (started.elapsed().as_secs_f64(), answer(session, &case.check).await?);
+    Ok(Some(Lap { seconds, answer, rows_fetched: Some(*fetched.lock()) }))
+}
+
+pub async fn answer(session: &Session, sql: &str) -> Result<Vec<Vec<String>>> {
+    let mut answer = Vec::new();
+    for batch in session.query(sql).collect().await? {
         let columns: Vec<_> = batch.columns().iter().map(ValueText::new).try_collect()?;
         for row in 0..batch.num_rows() {
             answer.push(columns.iter().map(|column| column.get(row).map(Option::unwrap_or_default)).try_collect()?);
         }
     }
-    Ok(Some(Lap { seconds, answer, rows_fetched: Some(*fetched.lock()) }))
+    Ok(answer)
+}
+
+async fn through_server(database: &Database, case: &Case) -> Result<Lap> {
+    let options = farjoin::server::Options::new(farjoin::connector::Secret::new("bench"));
+    let server =
+        Server::bind(database.clone(), farjoin::server::Options { listen: "127.0.0.1:0".to_owned(), ..options })
+            .await?;
+    let address = format!("postgresql://admin:bench@{}", server.address());
+    let _serving = SpawnedTask::spawn(server.run(std::future::pending()));
+    let (client, connection) = tokio_postgres::connect(&address, tokio_postgres::NoTls).await?;
+    tokio::spawn(connection);
+    client.batch_execute("DROP TABLE IF EXISTS result").await?;
+    let started = Instant::now();
+    client.batch_execute(&timed_statement(&case.query, "")).await?;
+    Ok(Lap {
+        seconds: started.elapsed().as_secs_f64(),
+        answer: answer(&database.session(), &case.check).await?,
+        rows_fetched: None,
+    })
+}
+
+/// Times one statement in DuckDB, after a prelude.
+pub fn in_duckdb(command: &mut Command, prelude: &str, statement: &str, check: &str) -> Result<Lap> {
+    let mut lap = as_process(command, &format!("{prelude}\n.timer on\n{statement}\n.timer off\n{check};"))?;
+    let timer = lap.answer.remove(0).concat();
+    let seconds = timer.split_whitespace().skip_while(|word| *word != "real").nth(1).ok_or("DuckDB gave no time")?;
+    Ok(Lap { seconds: seconds.parse()?, ..lap })
 }
 
 fn as_process(command: &mut Command, script: &str) -> Result<Lap> {
@@ -147,7 +183,7 @@ impl Floor {
     }
 
     /// psql's start-up is not timed, nor is filling its connection's caches.
-    fn seconds(&self) -> Result<f64> {
+    pub fn seconds(&self) -> Result<f64> {
         let (psql, queries) = match self {
             Self::Psql(psql, queries) => (psql, queries),
             Self::MariaDb(port, query) => {
@@ -169,7 +205,7 @@ impl Floor {
     }
 }
 
-fn duckdb(options: &Options) -> Command {
+pub fn duckdb(options: &Options) -> Command {
     let mut duckdb = Command::new(&options.duckdb);
     duckdb.args(["-bail", "-list", "-separator", "\t", "-noheader", "-nullvalue", ""]).stderr(Stdio::null());
     duckdb
@@ -214,25 +250,14 @@ pub fn run(case: &Case, options: &Options) -> Result<Outcome> {
                 .map(Some)
         };
         contestants.push((format!("{FARJOIN}, whole process"), Box::new(lap)));
+        let served = |_| runtime.block_on(through_server(&database, case)).map(Some);
+        contestants.push((format!("{FARJOIN}, served"), Box::new(served)));
     }
     if let Some((peer, prelude)) = case.peer.as_ref().and_then(|peer| Some((peer, peer_prelude(case, peer, options)?)))
     {
         let statement = timed_statement(peer.query.as_ref().unwrap_or(&case.query), "");
-        let (timed, whole) = (
-            format!("{prelude}.timer on\n{statement}\n.timer off\n{};", case.check),
-            format!("{prelude}{statement}\n{};", case.check),
-        );
-        let in_session = move |_| {
-            let mut lap = as_process(&mut duckdb(options), &timed)?;
-            let timer = lap.answer.remove(0).concat();
-            let seconds = timer
-                .split_whitespace()
-                .skip_while(|word| *word != "real")
-                .nth(1)
-                .ok_or("DuckDB gave no time")?
-                .parse()?;
-            Ok(Some(Lap { seconds, ..lap }))
-        };
+        let whole = format!("{prelude}{statement}\n{};", case.check);
+        let in_session = move |_| in_duckdb(&mut duckdb(options), &prelude, &statement, &case.check).map(Some);
         contestants.push((PEER.to_owned(), Box::new(in_session)));
         if case.as_process {
             contestants.push((
@@ -242,10 +267,10 @@ pub fn run(case: &Case, options: &Options) -> Result<Outcome> {
         }
     }
     let timings = race(&contestants, options.runs).map_err(|error| format!("{}: {error}", case.name))?;
-    Ok(Outcome { case: case.name.clone(), timings })
+    Ok(Outcome { case: case.name.clone(), baseline: FLOOR, timings })
 }
 
-fn race(contestants: &[Contestant], runs: u8) -> Result<Vec<Timing>> {
+pub fn race(contestants: &[Contestant], runs: u8) -> Result<Vec<Timing>> {
     let mut laps: Vec<Option<Vec<Lap>>> = contestants.iter().map(|_| Some(Vec::new())).collect();
     for _ in 0..=runs {
         for (n, (name, run)) in contestants.iter().enumerate() {

@@ -3,6 +3,8 @@
 mod contestants;
 mod report;
 mod server;
+mod stored;
+mod subscribe;
 #[path = "../tests/support/mod.rs"]
 mod support;
 mod workloads;
@@ -58,12 +60,7 @@ fn run(options: &Options) -> Result<()> {
     let mut lab = workloads::Lab::new(options)?;
     let mut outcomes = Vec::new();
     for workload in if options.workloads.is_empty() { all } else { &options.workloads } {
-        let mut own = Vec::new();
-        for case in lab.cases(*workload)?.iter().filter(|case| case.name.ends_with(&options.only)) {
-            let outcome = contestants::run(case, options)?;
-            report::print(&outcome);
-            own.push(outcome);
-        }
+        let own = lab.run(*workload, report::print)?;
         report::summarize(*workload, &own, &options.out)?;
         outcomes.extend(own);
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use crate::contestants::{FARJOIN, FLOOR, Outcome, PEER};
+use crate::contestants::{FARJOIN, Outcome, PEER};
 use crate::workloads::Workload;
 use crate::{Options, Result};
 
@@ -25,18 +25,20 @@ pub fn print(outcome: &Outcome) {
     table.load_preset(comfy_table::presets::NOTHING).set_header([
         &outcome.case,
         "time",
-        "× floor",
+        &format!("× {}", outcome.baseline),
         "DuckDB ÷ it",
         "rows fetched",
     ]);
     for timing in &outcome.timings {
-        let ratio = |a: Option<f64>, b: Option<f64>| a.zip(b).map(|(a, b)| format!("{:.2}", a / b)).unwrap_or_default();
+        let ratio = |a: Option<f64>, b: Option<f64>| {
+            a.zip(b).map(|(a, b)| format!("{:.*}", if a / b < 0.1 { 3 } else { 2 }, a / b)).unwrap_or_default()
+        };
         let peer = outcome.seconds(&timing.contestant.replace(FARJOIN, PEER)).or(outcome.seconds(PEER));
         let rows = timing.rows_fetched.map(|rows| rows.to_string()).unwrap_or_default();
         table.add_row([
             timing.contestant.clone(),
             time(timing.seconds),
-            ratio(timing.seconds, outcome.seconds(FLOOR)),
+            ratio(timing.seconds, outcome.seconds(outcome.baseline)),
             ratio(peer, timing.seconds),
             rows,
         ]);

@@ -7,7 +7,8 @@ use crate::support::process::{Keeper, find_program, free_port, output, wait_unti
 use crate::{Options, Result};
 
 pub const SCHEMA: &str = "farjoin_bench";
-const SETTINGS: [&str; 4] = ["shared_buffers=2GB", "work_mem=64MB", "maintenance_work_mem=512MB", "max_wal_size=4GB"];
+pub const SETTINGS: [&str; 5] =
+    ["wal_level=logical", "shared_buffers=2GB", "work_mem=64MB", "maintenance_work_mem=512MB", "max_wal_size=4GB"];
 
 /// A way to run psql against the server: the machine's own, or the container's.
 #[derive(Clone)]

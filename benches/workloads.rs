@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::contestants::{Case, Floor, Peer, Way};
+use crate::contestants::{self, Case, Floor, Outcome, Peer, Way};
 use crate::server::{SCHEMA, Server};
 use crate::support::mariadb::{self, MariaDb};
 use crate::support::relay::Relay;
@@ -19,24 +19,31 @@ pub enum Workload {
     Tpch,
     Sweep,
     Odbc,
+    Csv,
+    Write,
+    Scan,
+    Swap,
+    Append,
+    Prune,
+    Subscribe,
 }
 
-const COLUMNS: &str = "id, day, var2, var3, var4";
-const JOIN: &str =
+pub const COLUMNS: &str = "id, day, var2, var3, var4";
+pub const JOIN: &str =
     "SELECT {hint} a.id, b.day, b.var2, b.var3, b.var4 FROM keys a LEFT JOIN src.transactions b ON a.id = b.id";
 const CHECK: &str =
     "SELECT count(var4), count(*), sum(id), sum(var2), sum(var3), sum(var4), min(day), max(day) FROM result";
 const SLOW_LINK_MEGABITS: f64 = 200.0;
 
 pub struct Lab<'a> {
-    options: &'a Options,
-    server: Server,
-    folder: tempfile::TempDir,
+    pub options: &'a Options,
+    pub server: Server,
+    pub folder: tempfile::TempDir,
     mariadb: Option<MariaDb>,
 }
 
 /// `count` distinct keys spread over `1..=most`: the SQL that makes them a table, and their list.
-fn keys(count: u64, most: u64) -> (String, Vec<u64>) {
+pub fn keys(count: u64, most: u64) -> (String, Vec<u64>) {
     /// A prime that divides none of the sizes.
     const STRIDE: u64 = 15_485_863;
     let sql = format!(
@@ -51,11 +58,11 @@ impl<'a> Lab<'a> {
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
-    fn scaled(&self, rows: u64) -> u64 {
+    pub fn scaled(&self, rows: u64) -> u64 {
         ((rows as f64 * self.options.scale) as u64).max(1000)
     }
 
-    fn load(&self, table: &str, script: &str, rows: u64) -> Result<u64> {
+    pub fn load(&self, table: &str, script: &str, rows: u64) -> Result<u64> {
         let rows = self.scaled(rows);
         let sql = script.replace("{table}", table).replace("{rows}", &rows.to_string());
         self.server.load(table, &format!("{rows} rows"), || self.server.psql.run(&sql).map(drop)).map(|()| rows)
@@ -83,7 +90,25 @@ impl<'a> Lab<'a> {
         Floor::Psql(self.server.psql.clone(), queries.to_vec())
     }
 
-    pub fn cases(&mut self, workload: Workload) -> Result<Vec<Case>> {
+    pub fn run(&mut self, workload: Workload, each: impl Fn(&Outcome)) -> Result<Vec<Outcome>> {
+        let outcomes = match workload {
+            Workload::Csv => vec![self.csv()?],
+            Workload::Write => vec![self.write()?],
+            Workload::Scan => self.scans()?,
+            Workload::Swap => vec![self.swap()?],
+            Workload::Append => vec![self.append()?],
+            Workload::Prune => vec![self.prune()?],
+            Workload::Subscribe => self.subscribe()?,
+            _ => {
+                let cases = self.cases(workload)?.into_iter().filter(|case| case.name.ends_with(&self.options.only));
+                return cases.map(|case| contestants::run(&case, self.options).inspect(&each)).collect();
+            }
+        };
+        outcomes.iter().for_each(each);
+        Ok(outcomes)
+    }
+
+    fn cases(&mut self, workload: Workload) -> Result<Vec<Case>> {
         let transactions = include_str!("../sql/bench/transactions.sql");
         let accounts = include_str!("../sql/bench/accounts.sql");
         if matches!(workload, Workload::Headline | Workload::Rollup | Workload::Aggregate) {
@@ -109,6 +134,7 @@ impl<'a> Lab<'a> {
             Workload::Tpch => self.tpch()?,
             Workload::Sweep => self.sweep(self.load("accounts", accounts, 20_000_000)?),
             Workload::Odbc => self.odbc(),
+            _ => Vec::new(),
         })
     }
 

@@ -13,7 +13,7 @@ use crate::support::process::{Keeper, find_program, free_port, hand_over, output
 const PASSWORD: &str = "p@ss:w/rd";
 
 /// Makes `name.crt` and `name.key`, signed by `ca` unless they are an authority's own.
-fn certificate(folder: &Path, name: &str, is_authority: bool) {
+pub fn certificate(folder: &Path, name: &str, is_authority: bool) {
     let mut openssl = Command::new("openssl");
     openssl.current_dir(folder).args([
         "req",

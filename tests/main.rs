@@ -14,6 +14,7 @@ mod local;
 mod odbc;
 mod planning;
 mod refresh;
+mod server;
 mod shell;
 mod subscription;
 mod support;

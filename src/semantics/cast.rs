@@ -217,7 +217,7 @@ fn convert_moments(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowEr
                 let offset = text.get(11..).and_then(|time| time.find(['Z', '+', '-'])).map(|at| at + 11);
                 // An offset means nothing to a type without a zone.
                 let (text, offset) = match offset {
-                    Some(at) if !matches!(to, DataType::Timestamp(_, Some(_))) => (&text[..at], None),
+                    Some(at) if !matches!(to, DataType::Timestamp(_, Some(_))) => (text[..at].trim_end(), None),
                     offset => (text, offset),
                 };
                 match (parse_timestamp(text), offset, clock.0) {

@@ -104,18 +104,13 @@ pub(super) fn parse(texts: ArrayRef, field: &Field, zone: &Arc<str>) -> Result<A
             let values = replication::decode(&mut strings.iter().map(|text| text.map(str::as_bytes)), &as_text, false);
             Ok(convert(&values.map_err(|error| Error::invalid(error.to_string()))?, field.data_type())?)
         }
-        // The JDBC driver puts its zone after every date and time.
-        DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(_, None) => {
-            let plain: StringArray = strings.iter().map(|text| text.map(without_offset)).collect();
+        // The JDBC driver puts its zone after a time.
+        DataType::Time64(_) => {
+            let plain: StringArray = strings.iter().map(|text| text?.split(['+', '-']).next()).collect();
             Ok(convert(&(Arc::new(plain) as ArrayRef), field.data_type())?)
         }
         other => Ok(convert(&texts, &in_zone(other, zone))?),
     }
-}
-
-fn without_offset(text: &str) -> &str {
-    let sign = text.rfind(['+', '-']).filter(|at| text[..*at].contains([' ', ':']));
-    sign.map_or(text, |at| text[..at].trim_end())
 }
 
 /// A decimal with no more digits than it needs, as if it had been written in the statement.

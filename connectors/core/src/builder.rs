@@ -9,7 +9,9 @@ use arrow::array::{
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, SchemaRef, i256};
 
-use crate::values::{fits_precision, parse_date, parse_decimal, parse_time, parse_timestamp, rescale};
+use crate::values::{
+    fits_precision, parse_date, parse_decimal, parse_time, parse_timestamp, rescale, short_date, short_number,
+};
 use crate::{BATCH_BYTES, BATCH_ROWS, Error, Result};
 
 #[derive(Debug, Clone, Copy)]
@@ -78,6 +80,16 @@ impl Values {
         match (self, cell) {
             (values, Cell::Null) => values.push_null(),
             (Self::Integer(values), Cell::Integer(n)) => values.append_value(n),
+            (Self::Integer(values), Cell::Text(digits)) if let Some((n, 0)) = short_number(digits) => {
+                values.append_value(n)
+            }
+            (Self::Decimal128(values, 19.., scale), Cell::Text(digits))
+                if let Some((n, places)) = short_number(digits)
+                    && usize::try_from(*scale) == Ok(places) =>
+            {
+                values.append_value(n.into())
+            }
+            (Self::Date(values), Cell::Text(date)) if let Some(days) = short_date(date) => values.append_value(days),
             (Self::Integer(values), Cell::Text(digits)) => values.append_value(parsed(digits)?),
             (Self::Unsigned(values), Cell::Text(digits)) => values.append_value(parsed(digits)?),
             (Self::Boolean(values), Cell::Integer(0) | Cell::Text(b"0" | b"f" | b"false")) => {
@@ -148,6 +160,7 @@ impl BatchBuilder {
         Self { schema, columns, rows: 0, bytes: 0 }
     }
 
+    #[inline]
     pub fn push(&mut self, column: usize, cell: Cell<'_>) -> Result<()> {
         if let Cell::Text(bytes) | Cell::Bytes(bytes) = cell {
             self.bytes += bytes.len();
@@ -177,6 +190,7 @@ impl BatchBuilder {
     }
 }
 
+#[cold]
 fn misfit(field: &Field, cell: Cell<'_>) -> Error {
     let shown = match cell {
         Cell::Null => "NULL".to_owned(),

@@ -89,6 +89,47 @@ pub fn parse_decimal(text: &str, precision: u8, scale: i8) -> Option<i256> {
     fits_precision(value, precision).then(|| if mantissa.starts_with('-') { value.wrapping_neg() } else { value })
 }
 
+/// The digits of a number such as `-12.50` and how many follow the point, if there are at most 18. Most numbers are so, and this is quick.
+#[inline]
+pub fn short_number(text: &[u8]) -> Option<(i64, usize)> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    if unsigned.is_empty() || unsigned.len() > 18 {
+        return None;
+    }
+    let (mut digits, mut places) = (0, 0);
+    for (at, byte) in unsigned.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if places == 0 && at > 0 && at + 1 < unsigned.len() => places = unsigned.len() - at - 1,
+            _ => return None,
+        }
+    }
+    Some((if unsigned.len() < text.len() { -digits } else { digits }, places))
+}
+
+#[inline]
+fn two_digits(tens: u8, ones: u8) -> Option<u32> {
+    (tens.is_ascii_digit() && ones.is_ascii_digit()).then(|| u32::from(tens - b'0') * 10 + u32::from(ones - b'0'))
+}
+
+/// The days since 1970 of exactly `2024-03-01`.
+#[inline]
+pub fn short_date(text: &[u8]) -> Option<i32> {
+    let [a, b, c, d, b'-', e, f, b'-', g, h] = *text else { return None };
+    let year = (two_digits(a, b)? * 100 + two_digits(c, d)?).cast_signed();
+    chrono::NaiveDate::from_ymd_opt(year, two_digits(e, f)?, two_digits(g, h)?).map(|date| date.to_epoch_days())
+}
+
+/// The microseconds since 1970 of exactly `2024-03-01 12:30:00`.
+#[inline]
+fn short_timestamp(text: &[u8]) -> Option<i64> {
+    let (date, &[b' ' | b'T', a, b, b':', c, d, b':', e, f]) = text.split_at_checked(10)? else { return None };
+    let (hours, minutes, seconds) = (two_digits(a, b)?, two_digits(c, d)?, two_digits(e, f)?);
+    let micros =
+        i64::from(short_date(date)?) * MICROS_PER_DAY + i64::from(hours * 3600 + minutes * 60 + seconds) * 1_000_000;
+    (hours < 24 && minutes < 60 && seconds < 60).then_some(micros)
+}
+
 /// Multiplies by ten to the power of `shift`, unless that overflows or drops a digit.
 pub fn rescale(value: i256, shift: i64) -> Option<i256> {
     if shift == 0 || value == i256::ZERO {
@@ -119,6 +160,7 @@ pub fn parse_timestamp(text: &str) -> Option<i64> {
     match text {
         "infinity" => return Some(i64::MAX),
         "-infinity" => return Some(i64::MIN),
+        _ if let Some(micros) = short_timestamp(text.as_bytes()) => return Some(micros),
         _ => {}
     }
     let (text, before_christ) = text.strip_suffix(" BC").map_or((text, false), |text| (text, true));

@@ -196,20 +196,26 @@ impl CsvFiles {
     ) -> Result<RecordBatch> {
         let schema = Arc::new(self.schema.project(columns)?);
         let mut builder = BatchBuilder::new(Arc::clone(&schema));
+        let ways = columns
+            .iter()
+            .zip(schema.fields())
+            .map(|(n, field)| (*n, *field.data_type() == DataType::Utf8, self.readings[*n]));
+        let ways = ways.collect_vec();
         let rows = file.each_row(block, skip, |cells, records| {
-            columns.iter().enumerate().try_for_each(|(n, column)| {
-                let is_text = *schema.field(n).data_type() == DataType::Utf8;
-                let text = cells[*column]
-                    .as_deref()
-                    .map(|text| if is_text { text } else { text.trim_ascii() })
-                    .filter(|text| is_text || !text.is_empty());
-                let plain = text
-                    .map(|text| self.readings[*column].and_then(|reading| reading.plain(text)).unwrap_or(text.into()));
-                let cell = plain
-                    .as_deref()
-                    .map_or(farjoin_connector::Cell::Null, |plain| farjoin_connector::Cell::Text(plain.as_bytes()));
-                builder.push(n, cell).map_err(|error| records.fault(error.to_string()))
-            })
+            use farjoin_connector::Cell::{Null, Text};
+            for (n, (column, is_text, reading)) in ways.iter().enumerate() {
+                let pushed = match cells[*column].as_deref().map(|text| if *is_text { text } else { text.trim_ascii() })
+                {
+                    None => builder.push(n, Null),
+                    Some("") if !is_text => builder.push(n, Null),
+                    Some(text) if let Some(plain) = reading.and_then(|reading| reading.plain(text)) => {
+                        builder.push(n, Text(plain.as_bytes()))
+                    }
+                    Some(text) => builder.push(n, Text(text.as_bytes())),
+                };
+                pushed.map_err(|error| records.fault(error.to_string()))?;
+            }
+            Ok(())
         })?;
         let batch = builder.end_rows(rows).and_then(|full| full.map_or_else(|| builder.flush(), |full| Ok(Some(full))));
         Ok(batch.map_err(|error| Error::file(&file.path, error))?.unwrap_or_else(|| RecordBatch::new_empty(schema)))

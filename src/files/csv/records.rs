@@ -92,6 +92,24 @@ fn last_record_end(bytes: &[u8], delimiter: u8) -> usize {
     outside_from.and_then(|from| line_end(from, bytes.len())).unwrap_or(end)
 }
 
+/// Looks at eight bytes at a time. Most cells are too short for a call to `memchr` to pay.
+#[inline]
+fn cell_length(bytes: &[u8], delimiter: u8) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (n, word) in words.iter().enumerate() {
+        // The lowest bit that this sets is in the first byte that equals `byte`.
+        let marks = |byte: u8| {
+            let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
+            differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+        };
+        if let ends @ 1.. = marks(delimiter) | marks(b'\n') | marks(b'\r') {
+            return n * 8 + ends.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count()
+}
+
 pub(super) struct Records<'a> {
     text: &'a str,
     at: usize,
@@ -137,12 +155,10 @@ impl<'a> Records<'a> {
         Ok(false)
     }
 
+    #[inline]
     fn plain(&mut self) -> &'a str {
         let rest = &self.text[self.at..];
-        let length = rest
-            .bytes()
-            .position(|byte| byte == self.delimiter || byte == b'\n' || byte == b'\r')
-            .unwrap_or(rest.len());
+        let length = cell_length(rest.as_bytes(), self.delimiter);
         self.at += length;
         &rest[..length]
     }

@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 
 use arrow::datatypes::DataType;
-use farjoin_connector::values::{TIMESTAMP, UTC, decimal_type, parse_timestamp, timestamp_in};
+use farjoin_connector::values::{
+    TIMESTAMP, UTC, decimal_type, parse_timestamp, short_date, short_number, timestamp_in,
+};
 
 const MAX_WHOLE_DIGITS: usize = 18;
 const MAX_PLACES: usize = 38;
@@ -117,6 +119,8 @@ fn number(text: &str, point: u8, separator: u8) -> Option<Cow<'_, str>> {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Evidence {
     ruled_out: [bool; READINGS.len()],
+    /// Whether a reading writes any value otherwise than the file does.
+    respelled: [bool; READINGS.len()],
     any_value: bool,
     /// The places after the point, read with a point and with a comma.
     places: [usize; 2],
@@ -127,19 +131,40 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
+    #[inline]
     pub fn add(&mut self, text: &str, line: impl FnOnce() -> usize) {
-        let text = text.trim_ascii();
-        if text.is_empty() || self.ruled_out == [true; READINGS.len()] {
+        if self.ruled_out != [true; READINGS.len()] && !self.add_plain(text) {
+            self.add_any(text.trim_ascii(), line);
+        }
+    }
+
+    /// Takes a value in plain notation, where no other reading is left that could take it differently.
+    #[inline]
+    fn add_plain(&mut self, text: &str) -> bool {
+        let is_code = matches!(text.strip_prefix('-').unwrap_or(text).as_bytes(), [b'0', b'0'..=b'9', ..]);
+        match self.ruled_out {
+            [true, true, true, true, false, true, true] if short_date(text.as_bytes()).is_some() => {}
+            [true, true, true, true, false, true, true]
+                if self.has_time
+                    && matches!(text.as_bytes().get(13..), Some([b':', _, _, b':', _, _]))
+                    && parse_timestamp(text).is_some() => {}
+            [_, has_no_comma, _, true, true, true, true]
+                if let Some((_, places)) = short_number(text.as_bytes())
+                    && !is_code
+                    && (has_no_comma || places == 0) =>
+            {
+                self.places[Reading::Point as usize] = self.places[Reading::Point as usize].max(places);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn add_any(&mut self, text: &str, line: impl FnOnce() -> usize) {
+        if text.is_empty() {
             return;
         }
         self.any_value = true;
-        if text.len() <= MAX_WHOLE_DIGITS
-            && text.bytes().all(|byte| byte.is_ascii_digit())
-            && (text.len() == 1 || !text.starts_with('0'))
-        {
-            self.ruled_out[Reading::Boolean as usize..].fill(true);
-            return;
-        }
         let (mut first, mut differs) = (None, false);
         for reading in READINGS {
             // Every decimal is a float too.
@@ -150,6 +175,7 @@ impl Evidence {
                 self.ruled_out[reading as usize] = true;
                 continue;
             };
+            self.respelled[reading as usize] |= plain != text;
             match reading {
                 Reading::Point | Reading::Comma => {
                     let places = &mut self.places[reading as usize];
@@ -171,6 +197,7 @@ impl Evidence {
     pub fn merge(&mut self, other: Self) {
         self.ruled_out = std::array::from_fn(|n| self.ruled_out[n] || other.ruled_out[n]);
         self.places = std::array::from_fn(|n| self.places[n].max(other.places[n]));
+        self.respelled = std::array::from_fn(|n| self.respelled[n] || other.respelled[n]);
         self.any_value |= other.any_value;
         self.has_time |= other.has_time;
         self.has_zone |= other.has_zone;
@@ -190,7 +217,7 @@ impl Evidence {
         self.doubtful.as_ref().filter(|_| self.allows(a) && self.allows(b))
     }
 
-    /// The first reading that every value allows, and its type.
+    /// The first reading that every value allows, unless the values are plain as they are, and its type.
     pub fn conclude(&self) -> (Option<Reading>, DataType) {
         let reading = READINGS.into_iter().find(|reading| self.allows(*reading));
         let data_type = match reading {
@@ -207,6 +234,6 @@ impl Evidence {
             Some(_) if self.has_time => TIMESTAMP,
             Some(_) => DataType::Date32,
         };
-        (reading, data_type)
+        (reading.filter(|reading| self.respelled[*reading as usize]), data_type)
     }
 }
