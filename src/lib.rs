@@ -31,6 +31,7 @@
 //! ```
 
 mod catalog;
+mod context;
 mod database;
 mod error;
 mod exec;
@@ -48,7 +49,7 @@ mod statement;
 mod store;
 mod subscription;
 
-pub use {arrow, farjoin_connector as connector};
+pub use {arrow, datafusion, farjoin_connector as connector};
 
 pub use catalog::source::connector_for;
 pub use database::Database;

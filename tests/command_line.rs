@@ -101,24 +101,29 @@ fn the_demo_agrees_with_itself_and_cleans_up() {
 }
 
 #[test]
-fn the_example_script_runs() {
+fn the_example_scripts_run() {
     let source = Source::new(Kind::Postgres, &include_str!("../sql/headline-source.sql").replace("10000000", "100000"));
-    let mut command = farjoin();
-    let outcome = Outcome::of(
-        command
-            .env("PGDATABASE", &source.database)
-            .env("PGHOST", "127.0.0.1")
-            .env("PGUSER", "postgres")
-            .env("PGPORT", source.port().to_string())
-            .arg("--format=csv"),
-        include_str!("../sql/headline.sql"),
-    );
-    assert!(
-        outcome.stdout.contains("unreduced,1000\nreduced,1000\nhinted,1000\n"),
-        "{}{}",
-        outcome.stdout,
-        outcome.stderr
-    );
+    let (folder, port) = (tempfile::tempdir().unwrap(), source.port().to_string());
+    for (script, expected) in [
+        (include_str!("../sql/headline.sql"), "unreduced,1000\nreduced,1000\nhinted,1000\n"),
+        (include_str!("../sql/swap.sql"), "120000,1.10\n"),
+        (include_str!("../sql/append.sql"), "city 2,30250\ncity 3,250\n"),
+        (include_str!("../sql/cube.sql"), "1,8\n1,8\n"),
+        (include_str!("../sql/subscribe.sql"), "live,2025-01-01\n"),
+    ] {
+        let mut command = farjoin();
+        command.envs([
+            ("PGDATABASE", &*source.database),
+            ("PGHOST", "127.0.0.1"),
+            ("PGUSER", "postgres"),
+            ("PGPORT", &port),
+        ]);
+        let outcome = Outcome::of(
+            command.arg("--format=csv").arg("--db").arg(folder.path().join(script.len().to_string())),
+            script,
+        );
+        assert!(outcome.status == 0 && outcome.stdout.contains(expected), "{}{}", outcome.stdout, outcome.stderr);
+    }
 }
 
 #[test]

@@ -176,13 +176,14 @@ fn what_would_harm_the_source_is_refused_with_the_fix() {
         Kind::Postgres,
         "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE); CREATE VIEW v AS TABLE t;
          CREATE TABLE parts (id int) PARTITION BY LIST (id); CREATE TABLE leaf PARTITION OF parts DEFAULT; ALTER TABLE parts REPLICA IDENTITY FULL;
-         CREATE USER plain; CREATE USER follower REPLICATION; GRANT SELECT ON t TO follower",
+         CREATE TABLE elder (id int PRIMARY KEY); CREATE TABLE heir () INHERITS (elder); CREATE USER plain; CREATE USER follower REPLICATION; GRANT SELECT ON t TO follower",
     );
     for (user, tables, fix) in [
         ("postgres", "t, series", "ALTER TABLE series REPLICA IDENTITY FULL"),
         ("postgres", "deferred", "replica identity"),
         ("postgres", "parts", "ALTER TABLE leaf REPLICA IDENTITY FULL"),
         ("postgres", "v", "not an ordinary"),
+        ("postgres", "elder", "inherit"),
         ("plain", "t", "ALTER ROLE"),
         ("follower", "t", "ownership"),
     ] {

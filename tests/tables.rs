@@ -169,3 +169,10 @@ fn random_changes_agree_with_a_list() {
         );
     });
 }
+
+#[test]
+fn each_inserted_value_takes_its_columns_type() {
+    let client = Client::new("CREATE TABLE t (a bigint, b numeric, c bytea)");
+    client.run(r"INSERT INTO t VALUES (9007199254740993, 1234567890123456789.01, '\x00ff'), (1e3, 1e-7, 'a')");
+    client.check("FROM t", r"9007199254740993|1234567890123456789.01|\x00ff; 1000|0.0000001|\x61");
+}

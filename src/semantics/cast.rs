@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Date32Type, Field, FieldRef, Float64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Field, FieldRef, Float64Type, IntervalUnit, TimeUnit, TimestampMicrosecondType,
+};
 use arrow::error::ArrowError;
 use chrono::DateTime;
 use datafusion::common::{Result, ScalarValue};
@@ -23,14 +25,20 @@ fn is_moment(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date32 | DataType::Timestamp(TimeUnit::Microsecond, _))
 }
 
+fn is_read(from: &DataType, to: &DataType) -> bool {
+    from.is_string()
+        && (to.is_decimal() || matches!(to, DataType::Binary | DataType::Interval(IntervalUnit::MonthDayNano)))
+}
+
 /// Whether this cast is made here. A cast that loses digits is, so that the optimizer never unwraps it.
 fn is_ours(from: &DataType, to: &DataType) -> bool {
     let rounds = Digits::of(from).zip(Digits::of(to)).is_some_and(|(from, to)| from.scale > to.scale);
-    let printed = from.is_temporal() || from.is_floating() || *from == NUMERIC;
+    let printed = from.is_temporal() || from.is_floating() || *from == NUMERIC || from.is_binary();
     from != to
         && (rounds
             || (from.is_floating() && (to.is_integer() || to.is_decimal()))
             || (from.is_decimal() && to.is_floating())
+            || is_read(from, to)
             || (printed && to.is_string())
             || ((is_moment(from) || from.is_string()) && is_moment(to)))
 }
@@ -159,6 +167,7 @@ pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
     }
     match Digits::of(from) {
         _ if to.is_string() => strictly(&print(values)?, to),
+        _ if is_read(from, to) => strictly(&super::text::read(strictly(values, &DataType::Utf8)?.as_string(), to)?, to),
         _ if is_moment(to) => convert_moments(values, to),
         Some(digits) if to.is_integer() => {
             strictly(&strictly(values, &Digits { whole: digits.whole + 1, scale: 0 }.data_type())?, to)

@@ -13,6 +13,7 @@ pub(crate) mod optimizer;
 pub(crate) mod ranges;
 mod subquery;
 mod temporal;
+pub(crate) mod text;
 pub(crate) mod total;
 mod types;
 
@@ -45,7 +46,7 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
     let mut aggregates = SessionStateDefaults::default_aggregate_functions();
     aggregates.extend([total::Total::SUM, total::Total::AVERAGE].map(total::Total::function));
     let mut scalars = SessionStateDefaults::default_scalar_functions();
-    scalars.extend([temporal::date_trunc(), cast::written()]);
+    scalars.extend([temporal::date_trunc(), cast::written(), text::uuid()]);
     // That rule can move a projection below a filter that has one of its own, and so pick other columns.
     let physical = PhysicalOptimizer::new().rules.into_iter().filter(|rule| rule.name() != "ProjectionPushdown");
     builder

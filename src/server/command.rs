@@ -7,8 +7,9 @@ use farjoin_postgres::types::Type;
 use super::values::Column;
 use super::wire::Outcome;
 use super::{copy, parameters, pg_catalog};
+use crate::catalog::Place;
 use crate::query::with_stack_for;
-use crate::statement::{self, ClientCommand, Statement};
+use crate::statement::{self, ClientCommand, Path, Statement, Step};
 use crate::{Lexeme, Script, Session};
 
 pub(super) enum Command {
@@ -17,7 +18,11 @@ pub(super) enum Command {
     Explain,
     /// It returns rows, and running it is the cheapest way to learn their columns.
     Listing,
-    Change,
+    /// It changes only what a transaction can roll back.
+    LocalChange,
+    /// It reaches a source or a file, or commits by itself.
+    OtherChange,
+    Step(Step),
     Catalog(Arc<pg_catalog::Query>),
     CopyOut(copy::Style),
     Set(String, Option<String>),
@@ -36,15 +41,22 @@ impl Command {
         } else if let Some(query) = pg_catalog::Query::of(sql, session)? {
             return Ok(Self::Catalog(Arc::new(query)));
         }
+        let is_remote =
+            |path: &Path| matches!(session.catalog().and_then(|catalog| catalog.locate(path)), Ok(Place::Remote(..)));
         Ok(match statement::parse(sql)? {
             Statement::Query(_) => Self::Query,
             Statement::Copy { path: None, options, .. } => Self::CopyOut(copy::Style::new(&options)?),
             Statement::Set { name, value, .. } if parameters::is_known(&name) => Self::Set(name, value),
             Statement::Show(Some(name)) if parameters::is_known(&name) => Self::Show(name),
+            Statement::Transaction(step) => Self::Step(step),
+            Statement::Insert { path, .. } if is_remote(&path) => Self::OtherChange,
+            Statement::CreateTable(new) if is_remote(&new.creation.path) => Self::OtherChange,
+            Statement::Drop { paths, .. } if paths.iter().any(is_remote) => Self::OtherChange,
+            Statement::Copy { .. } | Statement::Subscription(..) | Statement::Checkpoint => Self::OtherChange,
             Statement::Client(command) => Self::Client(command),
             other if other.command() == "EXPLAIN" => Self::Explain,
             other if ["SHOW", "SELECT"].contains(&other.command()) => Self::Listing,
-            _ => Self::Change,
+            _ => Self::LocalChange,
         })
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Connection {
     pub portals: HashMap<String, Portal>,
     pub requests: mpsc::Receiver<Outcome<Request>>,
     pub outbox: Outbox,
+    /// Whether the open transaction is one that the client did not ask for.
+    pub is_implicit: bool,
 }
 
 /// What ends a statement early.
@@ -102,7 +104,7 @@ pub(super) async fn serve(
         (SpawnedTask::spawn(read(inbox, sender, present)), Stops { cancel: Arc::default(), client, server });
     let session = Arc::new(Session::of(shared.database.clone(), access, shared.defaults.clone()));
     let (parameters, statements, portals) = Default::default();
-    let mut connection = Connection { session, parameters, statements, portals, requests, outbox };
+    let mut connection = Connection { session, parameters, statements, portals, requests, outbox, is_implicit: false };
     let key = [random_nonce(), random_nonce()].map(|nonce| crc32fast::hash(nonce.as_bytes()));
     let key = ((key[0] >> 1).cast_signed(), key[1].cast_signed());
     shared.cancels.lock().insert(key, Arc::downgrade(&stops.cancel));
@@ -166,6 +168,8 @@ impl Connection {
     }
 
     async fn ready(&mut self) -> Outcome {
+        let ended = self.end_implicit().await;
+        self.settle(ended, None)?;
         for (name, value) in self.parameters.news(&self.session) {
             self.outbox.send(ParameterStatus::new(name.to_owned(), value))?;
         }

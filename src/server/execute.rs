@@ -22,8 +22,8 @@ use super::wire::{Fault, Outcome};
 use crate::catalog::system::{batch, texts};
 use crate::query::with_stack_for;
 use crate::session::plan_rows;
-use crate::statement::{ClientCommand, Options};
-use crate::{Error, Rows, Script};
+use crate::statement::{ClientCommand, Options, Step};
+use crate::{Error, Rows, Script, TransactionState};
 
 /// For each connection.
 const MAX_PREPARED: usize = 4096;
@@ -57,8 +57,9 @@ fn no_statement(name: &str) -> Fault {
 impl Connection {
     /// `running` is left at the statement that failed.
     pub async fn simple<'a>(&mut self, script: &'a str, running: &mut &'a str) -> Outcome {
-        let mut statements = Script::new(script).peekable();
-        if statements.peek().is_none() {
+        let statements = Script::new(script).collect_vec();
+        let is_alone = statements.len() == 1;
+        if statements.is_empty() {
             return self.outbox.send(EmptyQueryResponse::new());
         }
         for sql in statements {
@@ -67,6 +68,7 @@ impl Connection {
             if let Command::Client(ClientCommand::Fetch { name, .. }) = &portal.statement.command {
                 portal.formats = self.portals.get(name).ok_or_else(|| no_portal(name))?.formats.clone();
             }
+            self.enter(&portal.statement.command, is_alone).await?;
             if let Some(columns) = self.columns(&mut portal).await? {
                 self.outbox.send(portal.formats.describe(&columns))?;
             }
@@ -95,6 +97,7 @@ impl Connection {
             Request::Execute(execute) => {
                 let (name, mut portal) = self.take_portal(execute.name)?;
                 let most = usize::try_from(execute.max_rows).ok().filter(|most| *most > 0);
+                self.enter(&portal.statement.command, false).await?;
                 self.execute(&mut portal, most.unwrap_or(usize::MAX)).await?;
                 if portal.cursor.is_some() { self.keep_portal(name, portal) } else { Ok(()) }
             }
@@ -109,6 +112,30 @@ impl Connection {
             }
             _ => Err(Fault::protocol("a message is out of place")),
         }
+    }
+
+    /// The changes up to the end of a message or a Sync are one transaction, unless the client makes its own.
+    async fn enter(&mut self, command: &Command, is_alone: bool) -> Outcome {
+        match command {
+            Command::LocalChange | Command::Client(ClientCommand::CopyIn { .. })
+                if !is_alone && self.session.transaction_state() == TransactionState::None =>
+            {
+                self.session.step(Step::Begin { read_only: None }).await?;
+                self.is_implicit = true;
+            }
+            Command::OtherChange | Command::Client(ClientCommand::Discard) => self.end_implicit().await?,
+            Command::Step(Step::Begin { .. } | Step::Commit | Step::Rollback) => self.is_implicit = false,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub async fn end_implicit(&mut self) -> Outcome {
+        if std::mem::take(&mut self.is_implicit) {
+            let has_failed = self.session.transaction_state() == TransactionState::Failed;
+            self.session.step(if has_failed { Step::Rollback } else { Step::Commit }).await?;
+        }
+        Ok(())
     }
 
     fn take_portal(&mut self, name: Option<String>) -> Outcome<(String, Portal)> {
@@ -180,9 +207,11 @@ impl Connection {
             let sql = match &statement.command {
                 Command::Client(ClientCommand::Declare { sql, .. }) => Some(sql),
                 Command::Query => Some(&statement.sql),
-                Command::Explain | Command::Listing | Command::Change | Command::CopyOut(_) => {
-                    Some(&statement.sql).filter(|_| known.contains(&None))
-                }
+                Command::Explain
+                | Command::Listing
+                | Command::LocalChange
+                | Command::OtherChange
+                | Command::CopyOut(_) => Some(&statement.sql).filter(|_| known.contains(&None)),
                 _ => None,
             };
             let mut schema = None;
@@ -274,6 +303,10 @@ impl Connection {
                 }
             }
             (Command::Empty, _) => return self.outbox.send(EmptyQueryResponse::new()),
+            // An error here would hide the one that failed the transaction.
+            (Command::Step(Step::Commit), _) if self.session.transaction_state() == TransactionState::Failed => {
+                self.session.step(Step::Rollback).await.map(|()| "ROLLBACK".to_owned())?
+            }
             (Command::Set(name, value), _) => self.parameters.set(name, value.as_deref()).map(|()| "SET".to_owned())?,
             (Command::CopyOut(style), _) => {
                 let cursor = Cursor::new(self.start(&portal.statement, &portal.values).await?);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, ListArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::scalar::ScalarValue;
 use farjoin_connector::ValueText;
@@ -17,6 +17,7 @@ use super::wire::{Fault, Outcome};
 use crate::files::text::nested_json;
 use crate::semantics::cast::convert;
 use crate::semantics::in_zone;
+use crate::semantics::text::canonical_uuids;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -94,15 +95,18 @@ pub(super) fn sendable(batch: &RecordBatch) -> Result<RecordBatch> {
 pub(super) fn parse(texts: ArrayRef, field: &Field, zone: &Arc<str>) -> Result<ArrayRef> {
     let strings: &StringArray = texts.as_string();
     match field.data_type() {
-        DataType::Binary | DataType::List(_) => {
-            let as_text = match field.data_type() {
-                DataType::List(element) if *element.data_type() != DataType::Binary => {
-                    Field::new_list(field.name(), Field::new_list_field(DataType::Utf8, true), true)
-                }
-                _ => field.clone(),
-            };
-            let values = replication::decode(&mut strings.iter().map(|text| text.map(str::as_bytes)), &as_text, false);
-            Ok(convert(&values.map_err(|error| Error::invalid(error.to_string()))?, field.data_type())?)
+        DataType::List(element) => {
+            let as_text = Field::new_list(field.name(), Field::new_list_field(DataType::Utf8, true), true);
+            let lists = replication::decode(&mut strings.iter().map(|text| text.map(str::as_bytes)), &as_text, false);
+            let (_, offsets, texts, nulls) =
+                lists.map_err(|error| Error::invalid(error.to_string()))?.as_list::<i32>().clone().into_parts();
+            let values = parse(texts, element, zone)?;
+            Ok(Arc::new(ListArray::try_new(
+                Field::new_list_field(values.data_type().clone(), true).into(),
+                offsets,
+                values,
+                nulls,
+            )?))
         }
         // The JDBC driver puts its zone after a time.
         DataType::Time64(_) => {
@@ -139,18 +143,18 @@ pub(super) fn parameter(
                 .map_or(Ok(ScalarValue::Null), |_| ScalarValue::try_new_null(field.data_type()))
                 .map_err(Error::from)?);
         }
-        (Some(bytes), Encoding::Binary) if kind == Some(&Type::UUID) && bytes.len() == 16 => {
-            let groups =
-                [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| format!("{:02x}", bytes[group].iter().format("")));
-            text(&groups.join("-"))
+        (Some(bytes), _) if kind == Some(&Type::UUID) => {
+            let spelled = if encoding == Encoding::Binary {
+                format!("{:02x}", bytes.iter().format(""))
+            } else {
+                String::from_utf8_lossy(bytes).into_owned()
+            };
+            Arc::new(canonical_uuids(text(&spelled).as_string()).map_err(Error::from)?)
         }
         (Some(_), Encoding::Binary) if let (Some(kind), None) = (kind, &data_type) => {
             return Err(Fault::Refused("0A000", format!("${number} is a {kind} in binary; send it as text")));
         }
         (Some(bytes), Encoding::Binary) if kind.is_some() => binary_value(bytes, &field)?,
-        (Some(bytes), Encoding::Text) if *field.data_type() == DataType::Binary && !bytes.contains(&b'\\') => {
-            binary_value(bytes, &field)?
-        }
         (Some(bytes), _) => {
             let given = std::str::from_utf8(bytes)
                 .map_err(|_| Fault::Refused("22021", format!("${number} is not in UTF-8")))?;

@@ -71,6 +71,7 @@ impl Session {
             }
             Statement::Alter { path, action, .. } => is_own(path) && *action != Alteration::Promote,
             Statement::User(name, UserChange::Password(_)) => Name::fold(&name.text) == *user,
+            Statement::CreateIndex(path) => is_own(path),
             Statement::Refresh(_) => false,
             other => other.only_reads(),
         };

@@ -186,6 +186,12 @@ impl Session {
             }
             Statement::CreateSchema { name, existing } => self.create_schema(&name, existing).await.map(done),
             Statement::CreateTable(new) => self.create_table(scope, *new).await,
+            Statement::CreateIndex(path) => {
+                rows::plain(&scope.catalog, &path)?;
+                let note = "no index is made: a table's PARTITION BY and ORDER BY are what speed up look-ups";
+                self.handles.meter.note(|done| done.notes.push(note.to_owned()));
+                Ok(Rows::none())
+            }
             Statement::CreateView(new) => self.create_view(scope, *new).await,
             Statement::Drop { kind, paths, if_exists, cascade } => {
                 self.drop_all(scope, kind, &paths, if_exists, cascade).await.map(done)

@@ -107,7 +107,7 @@ impl Session {
         }
     }
 
-    pub(super) async fn step(&self, step: Step) -> Result<()> {
+    pub(crate) async fn step(&self, step: Step) -> Result<()> {
         let Some(Transaction { base, view, .. }) = self.take_step(step)? else { return Ok(()) };
         self.commit(&base, view).await
     }

@@ -75,6 +75,8 @@ pub(crate) enum Statement {
     },
     CreateTable(Box<NewTable>),
     CreateView(Box<NewView>),
+    /// Tools such as pandas send it after they make a table.
+    CreateIndex(Path),
     Drop {
         kind: Kind,
         paths: Vec<Path>,
@@ -282,6 +284,7 @@ impl Statement {
             Self::Attach { .. } => "ATTACH",
             Self::CreateSchema { .. } => "CREATE SCHEMA",
             Self::CreateTable(_) => "CREATE TABLE",
+            Self::CreateIndex(_) => "CREATE INDEX",
             Self::CreateView(view) if view.materialized => "CREATE MATERIALIZED VIEW",
             Self::CreateView(_) => "CREATE VIEW",
             Self::Drop { kind: Kind::Source, .. } => "DETACH",

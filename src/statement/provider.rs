@@ -45,10 +45,12 @@ impl Planning<'_> {
         let QueryText { mut query, spellings } = text;
         let _ = query.visit(&mut FullNames(&self.relations));
         super::using::spell_out(&mut query, &self.relations)?;
-        let (names, values) = rewrite::finish(&mut query, &spellings, &mut self.headings, self.parameters)?;
+        let target = target.filter(|_| matches!(*query.body, ast::SetExpr::Values(_)));
+        let (names, values) =
+            rewrite::finish(&mut query, &spellings, &mut self.headings, self.parameters, target.is_some())?;
         let types = values.iter().map(|value| Some(Arc::new(Field::new("", value.data_type(), true))));
         let mut context = PlannerContext::new().with_prepare_param_data_types(types.collect());
-        if let (Some(target), ast::SetExpr::Values(_)) = (target, &*query.body) {
+        if let Some(target) = target {
             context.set_table_schema(Some(Arc::new(DFSchema::try_from(target)?)));
         }
         let zone = self.state.config_options().execution.time_zone.as_deref().unwrap_or_default();

@@ -21,9 +21,17 @@ pub(super) fn finish(
     spellings: &Spellings,
     headings: &mut Headings,
     parameters: &Parameters,
+    is_inserted: bool,
 ) -> Result<(Vec<String>, Vec<ScalarValue>)> {
-    let mut rewriter =
-        Rewriter { spellings, headings, parameters, values: Vec::new(), placeholders: Vec::new(), titles: Vec::new() };
+    let mut rewriter = Rewriter {
+        spellings,
+        headings,
+        parameters,
+        is_inserted,
+        values: Vec::new(),
+        placeholders: Vec::new(),
+        titles: Vec::new(),
+    };
     query.visit(&mut rewriter).break_value().map_or(Ok((rewriter.placeholders, rewriter.values)), Err)
 }
 
@@ -31,6 +39,8 @@ struct Rewriter<'a> {
     spellings: &'a Spellings,
     headings: &'a mut Headings,
     parameters: &'a Parameters,
+    /// Whether the query is a VALUES list whose every value takes the type of a column.
+    is_inserted: bool,
     values: Vec<ScalarValue>,
     placeholders: Vec<String>,
     /// For each open SELECT, the heading of each item that needs a name.
@@ -72,7 +82,7 @@ fn cast(expr: &mut Expr, data_type: DataType) {
     *expr = Expr::Cast { kind: CastKind::Cast, expr: inner, data_type, array: false, format: None };
 }
 
-fn call(name: &str, arguments: [Expr; 2]) -> Expr {
+fn call<const N: usize>(name: &str, arguments: [Expr; N]) -> Expr {
     let args = arguments.map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).into();
     Expr::Function(Function {
         name: vec![Ident::with_quote('"', name)].into(),
@@ -188,7 +198,7 @@ impl VisitorMut for Rewriter<'_> {
 
     /// A column of VALUES that has a float in it is a column of floats.
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        if let SetExpr::Values(values) = &mut *query.body {
+        if let (SetExpr::Values(values), false) = (&mut *query.body, self.is_inserted) {
             let floats: HashSet<usize> =
                 values.rows.iter().flat_map(|row| row.content.iter().positions(is_float)).collect();
             for (_, cell) in values
@@ -207,6 +217,16 @@ impl VisitorMut for Rewriter<'_> {
         let parts = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(parts) => parts,
+            Expr::Cast {
+                kind: CastKind::Cast | CastKind::DoubleColon,
+                expr: operand,
+                data_type: DataType::Uuid,
+                ..
+            } => {
+                *expr =
+                    call(crate::semantics::text::UUID, [std::mem::replace(&mut **operand, Expr::value(Value::Null))]);
+                return ControlFlow::Continue(());
+            }
             Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr: operand, .. }
                 if !matches!(**operand, Expr::Value(_)) =>
             {

@@ -25,6 +25,10 @@ impl Parser<'_> {
         let explain = self.words("explain refresh");
         Ok(Some(if explain || self.words("refresh") {
             self.refresh(explain)?
+        } else if self.words("create index") {
+            Statement::CreateIndex(self.spellings.clone().path(&self.parse_create_index(false)?.table_name))
+        } else if self.words("create unique") {
+            return unsupported("UNIQUE; the only constraint is NOT NULL");
         } else if self.words("create") {
             self.create()?
         } else if self.words("drop") {

@@ -100,7 +100,7 @@ async fn check_tables(
 }
 
 impl Session {
-    async fn link_to(&self, source: &Source) -> Result<Link> {
+    pub(crate) async fn link_to(&self, source: &Source) -> Result<Link> {
         source.pool.get(self.start(&self.settings()).0.log()).await.map_err(|error| source.failure(error))
     }
 

@@ -34,6 +34,9 @@ pub(super) fn usable(
         (Some(found), Some(publication)) if !found.is_published => {
             Err(SourceError::refused(format!("table {name} is not in publication {publication}; add it there")))
         }
+        (Some(found), None) if found.has_heirs => Err(SourceError::refused(format!(
+            "table {name} has tables that inherit from it, whose rows a copy would lack; subscribe to a PUBLICATION of them all"
+        ))),
         (Some(found), _) => found.key(table).map(|_| found),
     }
 }

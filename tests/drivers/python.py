@@ -1,4 +1,5 @@
 """Lists tables and runs a federated join through Python's drivers. The argument is the server's port."""
+import contextlib
 import datetime
 import decimal
 import sys
@@ -31,14 +32,21 @@ with psycopg.connect(f"host=127.0.0.1 port={PORT} user=admin password=sesame") a
     with connection.cursor().copy("COPY (SELECT note, v FROM list JOIN src.t USING (k) ORDER BY v) TO STDOUT") as copy:
         assert list(copy.rows()) == [("a\tb", "30"), (None, "50")]
 
+with psycopg.connect(f"host=127.0.0.1 port={PORT} user=admin password=sesame", autocommit=True) as connection:
+    for batch in [lambda: connection.cursor().executemany("INSERT INTO a VALUES (%s, '')", [(7,), (None,)]),
+                  lambda: connection.execute("DELETE FROM a; INSERT INTO a VALUES (NULL, '')")]:
+        with contextlib.suppress(psycopg.errors.NotNullViolation):
+            batch()
+        assert connection.execute("SELECT count(*) FROM a").fetchone() == (2,)
+
 engine = sqlalchemy.create_engine(f"postgresql+psycopg://admin:sesame@127.0.0.1:{PORT}/any")
 assert sqlalchemy.inspect(engine).get_table_names() == ["a"]
 assert "t" in sqlalchemy.inspect(engine).get_table_names(schema="src")
 frame = pandas.read_sql(sqlalchemy.text(JOIN.format(":v", ":tag")), engine, params={"v": 20, "tag": "x"})
 assert frame.values.tolist() == [["q", 40]]
 assert len(pandas.read_sql_table("t", engine, schema="src")) == 30000
-frame.to_sql("saved", engine, index=False)
-assert pandas.read_sql("saved", engine).equals(frame)
+frame.to_sql("saved", engine)
+assert pandas.read_sql("saved", engine).set_index("index").values.tolist() == frame.values.tolist()
 
 odbc = pyodbc.connect(f"Driver={{PostgreSQL Unicode}};Server=127.0.0.1;Port={PORT};Uid=admin;Pwd=sesame;Database=any").cursor()
 assert ("src", "t") in [(row[1], row[2]) for row in odbc.tables()]

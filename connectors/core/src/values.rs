@@ -1,6 +1,8 @@
 //! The Arrow types and special values on which all of farjoin agrees.
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit, i256};
+use arrow::datatypes::{
+    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, IntervalMonthDayNano, TimeUnit, i256,
+};
 
 /// Places after the point in [`NUMERIC`].
 pub const NUMERIC_SCALE: i8 = 38;
@@ -191,6 +193,55 @@ pub fn parse_time(text: &str) -> Option<i64> {
     let valid =
         hours < 24 && minutes < 60 && seconds < 60 && parts.next().is_none() && dropped.bytes().all(|b| b == b'0');
     valid.then(|| i64::from(hours * 3600 + minutes * 60 + seconds) * 1_000_000 + i64::from(micros))
+}
+
+/// Reads `1 year -2 mons +3 days -04:05:06.5`.
+pub fn parse_interval(text: &str) -> Option<IntervalMonthDayNano> {
+    let (mut words, mut span) = (text.split(' '), IntervalMonthDayNano::ZERO);
+    while let Some(word) = words.next() {
+        if let Some((hours, rest)) = word.split_once(':') {
+            let micros = parse_time(&format!("00:{rest}"))?;
+            let micros = hours
+                .trim_start_matches(['-', '+'])
+                .parse::<i64>()
+                .ok()?
+                .checked_mul(3_600_000_000)?
+                .checked_add(micros)?;
+            span.nanoseconds = span.nanoseconds.checked_add(micros.checked_mul(if hours.starts_with('-') {
+                -1000
+            } else {
+                1000
+            })?)?;
+            continue;
+        }
+        match (word.parse::<i32>().ok()?, words.next()?.trim_end_matches('s')) {
+            (years, "year") => span.months = span.months.checked_add(years.checked_mul(12)?)?,
+            (months, "mon") => span.months = span.months.checked_add(months)?,
+            (days, "day") => span.days = span.days.checked_add(days)?,
+            _ => return None,
+        }
+    }
+    Some(span)
+}
+
+/// Reads `\x00ff`, or text in which `\\` is a backslash and `\377` a byte.
+pub fn parse_bytes(mut text: &[u8]) -> Option<Vec<u8>> {
+    let byte = |digits: &[u8], radix| {
+        u8::try_from(digits.iter().try_fold(0, |sum, digit| Some(sum * radix + char::from(*digit).to_digit(radix)?))?)
+            .ok()
+    };
+    if let Some(hex) = text.strip_prefix(b"\\x") {
+        return hex.chunks(2).map(|pair| byte(pair, 16).filter(|_| pair.len() == 2)).collect();
+    }
+    let mut bytes = Vec::with_capacity(text.len());
+    while let Some(first) = text.split_off_first() {
+        bytes.push(match (first, text.first()) {
+            (b'\\', Some(b'\\')) => *text.split_off_first()?,
+            (b'\\', _) => byte(text.split_off(..3)?, 8)?,
+            (plain, _) => *plain,
+        });
+    }
+    Some(bytes)
 }
 
 fn number(digits: &str, length: std::ops::RangeInclusive<usize>) -> Option<u32> {

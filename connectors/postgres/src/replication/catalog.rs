@@ -44,7 +44,7 @@ pub struct Description {
     /// The tables that hold its rows: its partitions, or itself.
     leaves: Vec<Leaf>,
     is_logged_table: bool,
-    has_heirs: bool,
+    pub has_heirs: bool,
     has_policies: bool,
     pub is_published: bool,
     /// Changes when it leaves the publication and comes back.
@@ -146,7 +146,7 @@ pub async fn describe(link: &mut Link, publication: &str, tables: &[TableEntry])
              FROM tree JOIN pg_catalog.pg_inherits ON inhparent = tree.oid WHERE tree.relkind = 'p') \
            SELECT coalesce(json_agg(json_build_object('name', r.oid::regclass::text, 'file', r.relfilenode::bigint, 'is_full', r.relreplident = 'f', 'key', {KEY}) ORDER BY r.oid), '[]') \
            FROM tree, LATERAL (SELECT * FROM pg_catalog.pg_class WHERE oid = tree.oid OFFSET 0) r WHERE tree.relkind <> 'p'), \
-         'is_logged_table', r.relkind IN ('r', 'p') AND r.relpersistence = 'p', 'has_heirs', r.relkind = 'r' AND r.relhassubclass, \
+         'is_logged_table', r.relkind IN ('r', 'p') AND r.relpersistence = 'p', 'has_heirs', r.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = r.oid), \
          'has_policies', r.relrowsecurity AND row_security_active(r.oid), 'is_published', p.more IS NOT NULL, 'row_filter', p.more ->> 'rowfilter', \
          'membership', (SELECT m.oid::bigint FROM pg_catalog.pg_publication_rel m JOIN pg_catalog.pg_publication o ON o.oid = m.prpubid \
            WHERE m.prrelid = r.oid AND o.pubname = {publication})) END \

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, IntervalMonthDayNanoArray, ListArray, RecordBatch, new_empty_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use farjoin_connector::dialect::postgres::{BINARY, SETTINGS};
+use farjoin_connector::values::{parse_bytes, parse_interval};
 use farjoin_connector::{BatchBuilder, Cell, Error, Link, Purpose, Result};
 use itertools::Itertools;
 
@@ -43,36 +44,6 @@ fn elements(text: &[u8]) -> Option<Vec<Text<'_>>> {
     Some(found)
 }
 
-/// Reads `1 year -2 mons +3 days -04:05:06.5`.
-fn interval(text: &[u8]) -> Option<IntervalMonthDayNano> {
-    let (mut words, mut span) = (std::str::from_utf8(text).ok()?.split(' '), IntervalMonthDayNano::ZERO);
-    while let Some(word) = words.next() {
-        if let Some((hours, rest)) = word.split_once(':') {
-            let micros = farjoin_connector::values::parse_time(&format!("00:{rest}"))?;
-            let micros = hours
-                .trim_start_matches(['-', '+'])
-                .parse::<i64>()
-                .ok()?
-                .checked_mul(3_600_000_000)?
-                .checked_add(micros)?;
-            span.nanoseconds = micros.checked_mul(if hours.starts_with('-') { -1000 } else { 1000 })?;
-            continue;
-        }
-        match (word.parse::<i32>().ok()?, words.next()?.trim_end_matches('s')) {
-            (years, "year") => span.months = years.checked_mul(12)?,
-            (months, "mon") => span.months = span.months.checked_add(months)?,
-            (days, "day") => span.days = days,
-            _ => return None,
-        }
-    }
-    Some(span)
-}
-
-fn bytes(text: &[u8]) -> Option<Vec<u8>> {
-    let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
-    text.strip_prefix(b"\\x")?.chunks(2).map(byte).collect()
-}
-
 /// A column of this field's type. With `padded`, blanks at the end of text are no part of it.
 pub fn decode<'a>(values: &mut dyn Iterator<Item = Option<&'a [u8]>>, field: &Field, padded: bool) -> Result<ArrayRef> {
     let unfit = || Error::value(field.name(), "holds a value that has no form in its type here");
@@ -87,7 +58,9 @@ pub fn decode<'a>(values: &mut dyn Iterator<Item = Option<&'a [u8]>>, field: &Fi
             Ok(Arc::new(ListArray::try_new(Arc::clone(element), offsets, all, Some(nulls))?))
         }
         DataType::Interval(_) => {
-            let spans = values.map(|text| text.map(|text| interval(text).ok_or_else(unfit)).transpose());
+            let spans = values.map(|text| {
+                text.map(|text| std::str::from_utf8(text).ok().and_then(parse_interval).ok_or_else(unfit)).transpose()
+            });
             Ok(Arc::new(spans.collect::<Result<IntervalMonthDayNanoArray>>()?))
         }
         data_type => {
@@ -97,7 +70,7 @@ pub fn decode<'a>(values: &mut dyn Iterator<Item = Option<&'a [u8]>>, field: &Fi
                 match text {
                     None => builder.push(0, Cell::Null),
                     Some(text) if *data_type == DataType::Binary => {
-                        builder.push(0, Cell::Bytes(&bytes(text).ok_or_else(unfit)?))
+                        builder.push(0, Cell::Bytes(&parse_bytes(text).ok_or_else(unfit)?))
                     }
                     Some(text) if padded => {
                         builder.push(0, Cell::Text(&text[..text.iter().rposition(|b| *b != b' ').map_or(0, |n| n + 1)]))

@@ -1,0 +1,202 @@
+//! farjoin's sources and planner, in a DataFusion context that someone else set up.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{SchemaProvider, Session as EngineSession, TableProvider};
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::{Result as EngineResult, not_impl_err};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionContext;
+use farjoin_connector::{Name, Table, TableName};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::catalog::remote::{Origin, RemoteTable};
+use crate::catalog::source::Source;
+use crate::exec::reader::find_table;
+use crate::exec::relabel;
+use crate::{Error, Result, Session, planner};
+
+impl Session {
+    /// Makes each source that is attached now a schema of `context`, and has its joins to them reduced.
+    ///
+    /// The context keeps its own SQL, functions and arithmetic. This session's settings and `system.remote_queries` apply.
+    pub fn add_to(self: &Arc<Self>, context: &SessionContext) -> Result<()> {
+        let state = context.state();
+        let name = &state.config_options().catalog.default_catalog;
+        let catalog = context.catalog(name).ok_or_else(|| Error::unknown("catalog", name, context.catalog_names()))?;
+        for source in self.catalog()?.sources() {
+            catalog.register_schema(
+                &Name::fold(&source.name),
+                Arc::new(Tables { session: Arc::clone(self), source: Arc::clone(source) }),
+            )?;
+        }
+        let planner = Arc::new(Planner { session: Arc::clone(self), theirs: Arc::clone(state.query_planner()) });
+        *context.state_ref().write() =
+            SessionStateBuilder::new_from_existing(state).with_query_planner(planner).build();
+        Ok(())
+    }
+}
+
+fn schema_of(table: &Table) -> SchemaRef {
+    Arc::new(Schema::new(
+        table.columns.iter().map(|column| Field::new(&column.name, column.data_type.clone(), true)).collect::<Vec<_>>(),
+    ))
+}
+
+#[derive(Debug)]
+struct Tables {
+    session: Arc<Session>,
+    source: Arc<Source>,
+}
+
+#[async_trait]
+impl SchemaProvider for Tables {
+    /// Listing them would have to wait for the source.
+    fn table_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn table_exist(&self, _: &str) -> bool {
+        false
+    }
+
+    async fn table(&self, name: &str) -> EngineResult<Option<Arc<dyn TableProvider>>> {
+        let (source, name) =
+            (Arc::clone(&self.source), TableName { schema: None, table: Name { text: name.to_owned(), quoted: true } });
+        let found = find_table(&source, &mut self.session.link_to(&source).await?, &name).await?;
+        Ok(found.map(|table| Arc::new(Named { source, name, schema: schema_of(&table) }) as _))
+    }
+}
+
+/// A source's table in a plan that is not running.
+#[derive(Debug)]
+struct Named {
+    source: Arc<Source>,
+    name: TableName,
+    schema: SchemaRef,
+}
+
+#[async_trait]
+impl TableProvider for Named {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn EngineSession,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
+        not_impl_err!("a source's table under another query planner than farjoin's")
+    }
+}
+
+fn named(node: &LogicalPlan) -> Option<Arc<Named>> {
+    let LogicalPlan::TableScan(scan) = node else { return None };
+    (source_as_provider(&scan.source).ok()? as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()
+}
+
+#[derive(Debug)]
+struct Planner {
+    session: Arc<Session>,
+    theirs: Arc<dyn QueryPlanner + Send + Sync>,
+}
+
+#[async_trait]
+impl QueryPlanner for Planner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        state: &dyn EngineSession,
+    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
+        let mut tables = Vec::new();
+        plan.apply_with_subqueries(|node| {
+            tables.extend(named(node));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let Some(own) = state.as_any().downcast_ref::<SessionState>().filter(|_| !tables.is_empty()) else {
+            return self.theirs.create_physical_plan(plan, state).await;
+        };
+        let (session, schema) = (Arc::clone(&self.session), Arc::clone(plan.schema().inner()));
+        let job =
+            Arc::new(Job { session, state: own.clone(), plan: plan.clone(), tables, schema: Arc::clone(&schema) });
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![job], None, [], false, None)?))
+    }
+}
+
+/// Sources are probed when it runs, inside the transactions that it then reads in.
+#[derive(Debug, Clone)]
+struct Job {
+    session: Arc<Session>,
+    state: SessionState,
+    plan: LogicalPlan,
+    tables: Vec<Arc<Named>>,
+    schema: SchemaRef,
+}
+
+impl Job {
+    async fn start(self, context: Arc<TaskContext>) -> EngineResult<SendableRecordBatchStream> {
+        let (run, mut opened) = (self.session.start(&self.session.settings()), Vec::new());
+        run.0.choose_sources(self.tables.iter().map(|table| Arc::clone(&table.source)).collect());
+        for table in &self.tables {
+            let reader = run.0.reader(&table.source).await?;
+            let found = reader.find(&table.name).await?;
+            if schema_of(&found) != table.schema {
+                return Err(
+                    Error::invalid(format!("table {} was altered after the query was planned", table.name)).into()
+                );
+            }
+            opened.push(provider_as_source(Arc::new(RemoteTable {
+                reader,
+                origin: Origin::Table(found),
+                schema: table.schema(),
+                large: false,
+            })));
+        }
+        run.0.begin().await?;
+        let open = |node: LogicalPlan| match (
+            named(&node).and_then(|own| self.tables.iter().position(|table| Arc::ptr_eq(table, &own))),
+            node,
+        ) {
+            (Some(n), LogicalPlan::TableScan(scan)) => {
+                Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source: Arc::clone(&opened[n]), ..scan })))
+            }
+            (_, other) => Ok(Transformed::no(other)),
+        };
+        let placed =
+            planner::placed(self.plan.clone().transform_up_with_subqueries(open)?.data, &self.state, &run.0).await?;
+        let batches = execute_stream(planner::physical_plan(&placed, &self.state, &run.0).await?, context)?;
+        let (schema, end) = (Arc::clone(&self.schema), stream::once(run.finish()).filter_map(async |()| None));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema,
+            batches.map(move |batch| Ok(relabel(&batch?, &schema)?)).chain(end),
+        )))
+    }
+}
+
+impl PartitionStream for Job {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        Box::pin(RecordBatchStreamAdapter::new(
+            Arc::clone(&self.schema),
+            stream::once(self.clone().start(context)).try_flatten(),
+        ))
+    }
+}
