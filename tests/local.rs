@@ -181,21 +181,6 @@ fn the_deepest_sql_within_the_limits_runs() {
     );
 }
 
-/// Whatever the text, the result is rows or an error.
-#[test]
-fn no_text_panics() {
-    let words = "SELECT|FROM|t|*|(|)|,|'|\"|$$|$1|--|/*|*/|/*+ LARGE(t) */|;|\n|E'\\|é|1.|e9|ATTACH|AS|SET|=|COPY|SHOW|EXPLAIN|k|(dblargetable=yes)|.|WITH|VALUES|JOIN|ON|[|]|::|int|-";
-    let words: Vec<_> = words.split('|').collect();
-    let (client, mut random, mut answered) = (Client::new("CREATE TABLE t (k int)"), fastrand::Rng::with_seed(3), 0);
-    for _ in 0..4000 {
-        let mut text = ["SELECT ", "SELECT * FROM t ", ""][random.usize(..3)].to_owned();
-        (0..random.usize(1..7))
-            .for_each(|_| text.extend([words[random.usize(..words.len())], ["", " "][random.usize(..2)]]));
-        answered += usize::from(client.cells(&text).is_ok());
-    }
-    assert!((100..3900).contains(&answered), "{answered}");
-}
-
 #[test]
 fn a_query_may_start_with_from_and_concatenation_binds_loosely() {
     let client = Client::new("CREATE TABLE t AS SELECT 1 AS k, ' a' AS s");

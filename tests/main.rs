@@ -9,6 +9,7 @@ mod differential;
 mod durability;
 mod faults;
 mod files;
+mod fuzz;
 mod lab;
 mod local;
 mod odbc;

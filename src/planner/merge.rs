@@ -79,9 +79,7 @@ fn merged(join: &Join, left: &RemoteScan, right: &RemoteScan, rows: f64) -> Resu
     let flipped = matches!(join.join_type, JoinType::Right | JoinType::RightSemi | JoinType::RightAnti);
     let (outer, inner) = if flipped { (right, left) } else { (left, right) };
     let (mut scan, inner_select) = (outer.clone(), inner.select().ok_or_else(refused)?.clone());
-    let has_subquery = inner_select.filters.iter().any(|filter| {
-        matches!(filter, Expr::Exists(_)) || matches!(filter, Expr::Not(e) if matches!(**e, Expr::Exists(_)))
-    });
+    let has_subquery = inner_select.has_subquery();
     let select = scan.select_mut();
     let mut joined = |kind, on| {
         select.from = Relation::Join {

@@ -76,21 +76,21 @@ impl Parser<'_> {
         Ok(SortKey { sql, descending, nulls_first })
     }
 
-    fn columns(&mut self) -> Parsed<Vec<NewColumn>> {
-        let (columns, constraints) = self.parse_columns()?;
-        let options = columns.iter().flat_map(|column| &column.options).map(|option| &option.option);
-        let unenforced = options.filter(|option| !matches!(option, ColumnOption::Null | ColumnOption::NotNull));
-        if let Some(constraint) =
-            unenforced.map(ToString::to_string).chain(constraints.iter().map(ToString::to_string)).next()
+    /// The parser's own list would take a column named `index` or `key` for MySQL's constraint.
+    fn column(&mut self) -> Parsed<NewColumn> {
+        let refuse = |constraint: String| unsupported(format!("{constraint}; the only constraint is NOT NULL"));
+        if let Some(words) =
+            ["primary key", "foreign key", "unique", "check", "constraint"].into_iter().find(|words| self.words(words))
         {
-            return unsupported(format!("{constraint}; the only constraint is NOT NULL"));
+            return refuse(words.to_uppercase());
         }
-        let column = |column: sqlparser::ast::ColumnDef| NewColumn {
-            name: self.spellings.name(&column.name).text,
-            nullable: column.options.iter().all(|option| option.option != ColumnOption::NotNull),
-            data_type: column.data_type,
-        };
-        Ok(columns.into_iter().map(column).collect())
+        let column = self.parse_column_def()?;
+        let options = || column.options.iter().map(|option| &option.option);
+        if let Some(option) = options().find(|option| !matches!(option, ColumnOption::Null | ColumnOption::NotNull)) {
+            return refuse(option.to_string());
+        }
+        let nullable = options().all(|option| *option != ColumnOption::NotNull);
+        Ok(NewColumn { name: self.spellings.name(&column.name).text, nullable, data_type: column.data_type })
     }
 
     fn create(&mut self) -> Parsed<Statement> {
@@ -110,7 +110,7 @@ impl Parser<'_> {
         {
             like = self.enclosed(|parser| parser.expect_words("like").and_then(|()| parser.path()))?;
         } else {
-            columns = self.columns()?;
+            columns = self.enclosed(|parser| parser.list(Self::column))?.unwrap_or_default();
         }
         let (mut partition_by, mut order_by) = (Vec::new(), Vec::new());
         if kind != Kind::View {

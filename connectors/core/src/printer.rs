@@ -31,14 +31,7 @@ impl Dialect {
 /// Whether the query's columns need no alias. In ORDER BY they do: there a bare name would mean
 /// the output column of that name, in whatever form it is read.
 fn is_simple(select: &Select) -> bool {
-    fn has_subquery(filter: &Expr) -> bool {
-        match filter {
-            Expr::Exists(_) => true,
-            Expr::Not(inner) => has_subquery(inner),
-            _ => false,
-        }
-    }
-    matches!(select.from, Relation::Table(..)) && select.order_by.is_empty() && !select.filters.iter().any(has_subquery)
+    matches!(select.from, Relation::Table(..)) && select.order_by.is_empty() && !select.has_subquery()
 }
 
 struct Printer<'a> {

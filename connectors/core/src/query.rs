@@ -62,6 +62,12 @@ pub struct Select {
 }
 
 impl Select {
+    /// Whether a filter is an `EXISTS` or a `NOT EXISTS`.
+    pub fn has_subquery(&self) -> bool {
+        let exists = |filter: &Expr| matches!(filter, Expr::Exists(_));
+        self.filters.iter().any(|filter| exists(filter) || matches!(filter, Expr::Not(inner) if exists(inner)))
+    }
+
     pub fn from(from: Relation) -> Self {
         Self { columns: Vec::new(), from, filters: Vec::new(), group_by: Vec::new(), order_by: Vec::new(), limit: None }
     }

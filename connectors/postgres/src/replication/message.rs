@@ -149,3 +149,26 @@ impl<'a> Change<'a> {
         read().map_err(malformed)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whatever a server sends, it is read or refused.
+    #[test]
+    fn no_message_panics() {
+        let (mut random, mut read) = (fastrand::Rng::with_seed(5), 0);
+        for _ in 0..100_000 {
+            let mut body = [&b"w"[..], &[0; 24], &[b"BCIUDTRM"[random.usize(..8)]]].concat();
+            body.extend(
+                (0..random.usize(..40))
+                    .map(|_| [0, 0, 0, 1, 0xff, b'N', b'K', b't', b'u', random.u8(..)][random.usize(..10)]),
+            );
+            read += usize::from(match Message::parse(body.into()) {
+                Ok(Some(Message::Change { bytes, .. })) => Change::default().parse(&bytes, 1).is_ok(),
+                other => other.is_ok(),
+            });
+        }
+        assert!((1000..99_000).contains(&read), "{read}");
+    }
+}
