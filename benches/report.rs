@@ -33,7 +33,8 @@ pub fn print(outcome: &Outcome) {
         let ratio = |a: Option<f64>, b: Option<f64>| {
             a.zip(b).map(|(a, b)| format!("{:.*}", if a / b < 0.1 { 3 } else { 2 }, a / b)).unwrap_or_default()
         };
-        let peer = outcome.seconds(&timing.contestant.replace(FARJOIN, PEER)).or(outcome.seconds(PEER));
+        let like = Some(timing.contestant.replace(FARJOIN, PEER)).filter(|name| name.starts_with(PEER));
+        let peer = like.and_then(|name| outcome.seconds(&name)).or(outcome.seconds(PEER));
         let rows = timing.rows_fetched.map(|rows| rows.to_string()).unwrap_or_default();
         table.add_row([
             timing.contestant.clone(),

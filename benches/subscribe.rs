@@ -104,6 +104,8 @@ impl Lab<'_> {
             format!("\\set k random(1, {rows})\nUPDATE followed SET var2 = var2 + 1 WHERE var4 = :k;\n"),
         )?;
         store.runtime.block_on(async { store.database.follow() });
+        // A follower that starts has the source read its latest log again, which is no lag of one that runs.
+        store.seconds("SYNC SUBSCRIPTION live")?;
         let mut pgbench = Command::new(program("pgbench"));
         let mut pgbench = pgbench
             .args(["-n", "-c2", "-T15", "-f"])

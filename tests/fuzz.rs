@@ -90,7 +90,11 @@ fn statements() {
     ];
     fuzz(&samples, 1500, |input| {
         let sql = String::from_utf8_lossy(input);
-        is_ok(client.cells(&sql).inspect_err(|error| drop(error.place(&sql))))
+        is_ok(
+            client
+                .cells(&sql)
+                .inspect_err(|error| assert!(error.place(&sql).is_none_or(|place| sql.get(place).is_some()))),
+        )
     });
 }
 

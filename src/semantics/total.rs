@@ -301,9 +301,27 @@ impl OneGroup {
     }
 }
 
+/// The sum of a batch with no NULL, if it fits 128 bits. Those stay in registers, where 256 do not.
+fn narrow_sum(values: &dyn Array) -> Option<i128> {
+    match values.data_type() {
+        _ if values.null_count() > 0 => None,
+        DataType::Int64 => Some(values.as_primitive::<Int64Type>().values().iter().map(|n| i128::from(*n)).sum()),
+        DataType::Decimal128(..) => {
+            values.as_primitive::<Decimal128Type>().values().iter().try_fold(0, |sum: i128, n| sum.checked_add(*n))
+        }
+        _ => None,
+    }
+}
+
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.add(&values[0], None, 1, |_| (0, 1))
+        match narrow_sum(&values[0]) {
+            Some(sum) => {
+                let count = i64::try_from(values[0].len()).unwrap_or(i64::MAX);
+                self.0.add(&Decimal256Array::from(vec![i256::from_i128(sum)]), None, 1, |_| (0, count))
+            }
+            None => self.0.add(&values[0], None, 1, |_| (0, 1)),
+        }
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {

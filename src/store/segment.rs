@@ -28,7 +28,7 @@ pub(crate) struct Bounds {
 #[derive(Debug)]
 enum Data {
     Memory(Vec<RecordBatch>),
-    Encoded(Encoded),
+    Encoded(Box<Encoded>),
 }
 
 #[derive(Debug)]
@@ -88,7 +88,7 @@ impl Segment {
         let (bounds, data) = match folder {
             Some(folder) => (
                 columns.map(|column| bounds_of(&blocks, column).into()).collect(),
-                Data::Encoded(Encoded::write(id, &schema, &blocks, folder)?),
+                Data::Encoded(Encoded::write(id, &schema, &blocks, folder)?.into()),
             ),
             None => (columns.map(|_| OnceLock::new()).collect(), Data::Memory(blocks)),
         };
@@ -130,7 +130,7 @@ impl Segment {
             [sizes("rows")?, sizes("bytes")?],
             (0..).map_while(|n| column("key", n)).collect(),
             (0..schema.fields().len()).map(|n| bounds(n).into()).collect_vec(),
-            Data::Encoded(encoded),
+            Data::Encoded(encoded.into()),
         ))
     }
 

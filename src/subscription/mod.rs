@@ -301,6 +301,10 @@ impl Session {
             );
             force.then(|| self.handles.meter.note(|done| done.notes.push(left))).ok_or(error)?;
         }
-        self.change(|catalog| Ok(catalog.drop_object(&key, cascade))).await
+        self.change(|catalog| {
+            catalog.drop_object(&key, cascade);
+            Ok(())
+        })
+        .await
     }
 }

@@ -58,7 +58,10 @@ impl Bench {
         sources[0].run("ANALYZE t1, t2");
         let attach =
             |(source, place): (&Source, _)| format!("ATTACH '{}' AS {place} (MAX_CONNECTIONS 2);", source.address());
-        let client = Client::new(&(contents("text") + &sources.iter().zip(&PLACES[1..]).map(attach).join("")));
+        // One local table has partitions, several segments and deleted rows.
+        let local = contents("text") + "CREATE OR REPLACE TABLE whole AS FROM t2; CREATE OR REPLACE TABLE t2 PARTITION BY (k) ORDER BY (d) AS FROM whole;
+            DELETE FROM t2 WHERE s > 'a'; INSERT INTO t2 FROM whole WHERE s > 'a';";
+        let client = Client::new(&(local + &sources.iter().zip(&PLACES[1..]).map(attach).join("")));
         sources.push(Source::new(Kind::Postgres, &contents("text COLLATE \"C\"")));
         let oracle = RUNTIME.block_on(async {
             let (oracle, connection) =

@@ -19,3 +19,5 @@ SELECT count(*) FROM t0 a GROUP BY s UNION SELECT count(*) FROM t0 b JOIN t1 c O
 SELECT a.k, g.n FROM t0 a LEFT JOIN (SELECT count(*) AS n FROM t1 b) g ON 1 = 2;
 -- A projection was moved below a filter that had one of its own.
 SELECT b.b, b.c, a.m * b.m FROM t0 a FULL JOIN t0 b ON a.d = b.d AND a.s IS NULL WHERE coalesce(a.c, 'a') || 'a' = 'aa';
+-- MariaDB's cache of subqueries took text that differs in case for the same.
+SELECT b.k FROM t1 a JOIN t0 b ON a.k = b.k WHERE NOT EXISTS (SELECT c.k FROM t0 c WHERE a.s = c.s);

@@ -70,7 +70,9 @@ impl Postgres {
 
     /// When one backend dies uncleanly, the server ends all the others and starts again.
     pub fn crash(&self) {
-        let starts = || std::fs::read_to_string(self.folder.join("log")).unwrap().matches("ready to accept").count();
+        let starts = || {
+            std::fs::read_to_string(self.folder.join("log")).expect("it has a log").matches("ready to accept").count()
+        };
         let before = starts();
         assert!(output(&mut psql(&self.socket("postgres")), "COPY (SELECT 1) TO PROGRAM 'kill -KILL $PPID'").is_err());
         wait_until("it has restarted", || starts() > before);

@@ -63,6 +63,7 @@ impl Values {
     }
 
     /// Appends the cell, unless it has no exact form in this type.
+    #[inline(always)]
     fn push(&mut self, cell: Cell<'_>) -> Option<()> {
         fn text(bytes: &[u8]) -> Option<&str> {
             std::str::from_utf8(bytes).ok()

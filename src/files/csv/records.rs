@@ -93,7 +93,7 @@ fn last_record_end(bytes: &[u8], delimiter: u8) -> usize {
 }
 
 /// Looks at eight bytes at a time. Most cells are too short for a call to `memchr` to pay.
-#[inline]
+#[inline(always)]
 fn cell_length(bytes: &[u8], delimiter: u8) -> usize {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     let (words, rest) = bytes.as_chunks::<8>();
@@ -155,7 +155,7 @@ impl<'a> Records<'a> {
         Ok(false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn plain(&mut self) -> &'a str {
         let rest = &self.text[self.at..];
         let length = cell_length(rest.as_bytes(), self.delimiter);

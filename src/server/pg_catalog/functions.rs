@@ -165,7 +165,7 @@ pub(super) fn install(connection: &Connection) -> rusqlite::Result<()> {
     ];
     let flags = FunctionFlags::SQLITE_DETERMINISTIC;
     functions.into_iter().try_for_each(|(name, arguments, function)| {
-        connection.create_scalar_function(name, arguments, flags, move |call| function(&call))
+        connection.create_scalar_function(name, arguments, flags, move |call| function(call))
     })?;
     connection.create_scalar_function("_matches", 2, flags, |call| {
         let pattern = call.get_or_create_aux(1, |text| {

@@ -47,7 +47,9 @@ const fn dialect(name: &'static str, catalog: &'static MysqlCatalog) -> Dialect 
             drop: Form("DROP TEMPORARY TABLE {0}"),
         }),
         on_connect: &[
-            "SET time_zone = '+00:00', sql_mode = '', sql_auto_is_null = 0, sql_select_limit = DEFAULT, max_sort_length = 8192",
+            "SET time_zone = '+00:00', sql_mode = '', sql_auto_is_null = 0, sql_select_limit = DEFAULT",
+            // MariaDB would answer a subquery for 'A' with what it found for 'a'. To MySQL, which has no such cache, this is a comment.
+            "SET max_sort_length = 8192 /*M! , optimizer_switch = 'subquery_cache=off' */",
             "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         ],
         functions: Functions {

@@ -45,7 +45,7 @@ fn elements(text: &[u8]) -> Option<Vec<Text<'_>>> {
 }
 
 /// A column of this field's type. With `padded`, blanks at the end of text are no part of it.
-pub fn decode<'a>(values: &mut dyn Iterator<Item = Option<&'a [u8]>>, field: &Field, padded: bool) -> Result<ArrayRef> {
+pub fn decode(values: &mut dyn Iterator<Item = Option<&[u8]>>, field: &Field, padded: bool) -> Result<ArrayRef> {
     let unfit = || Error::value(field.name(), "holds a value that has no form in its type here");
     match field.data_type() {
         DataType::List(element) => {

@@ -70,7 +70,11 @@ impl Wire {
         let (config, mut certificate) = (&endpoint.config, None);
         let mut wire = Self { socket: endpoint.open().await.map_err(broke)?, input: BytesMut::new() };
         if config.get_ssl_mode() != SslMode::Disable {
-            wire.send(|out| Ok(frontend::ssl_request(out))).await?;
+            wire.send(|out| {
+                frontend::ssl_request(out);
+                Ok(())
+            })
+            .await?;
             if wire.socket.read_u8().await.map_err(broke)? == b'S' {
                 (wire.socket, certificate) = endpoint.secure(wire.socket).await.map_err(broke)?;
             } else if config.get_ssl_mode() != SslMode::Prefer {
