@@ -40,6 +40,7 @@ fn joins_fetch_only_matching_rows(kind: Kind) {
         ("SELECT tag, v FROM a LEFT JOIN src.t t USING (k)", &format!("{matched}; gone|NULL; null|NULL")),
         ("SELECT tag, v FROM src.t t RIGHT JOIN a ON a.k = t.k AND v > 30 WHERE tag > 'p'", "q|NULL; r|40"),
         ("SELECT v FROM src.t WHERE k IN (SELECT k FROM a)", "20; 40; 1"),
+        ("SELECT v FROM src.t WHERE k IN (2, 4, 5, 6, NULL)", "20; 40; 1; 50; 60"),
         ("SELECT tag FROM a WHERE NOT EXISTS (SELECT 1 FROM src.t t WHERE t.k = a.k)", "gone; null"),
         ("SELECT tag FROM a WHERE tag = 'gone' OR EXISTS (SELECT 1 FROM src.t t WHERE t.k = a.k AND v = 1)", "gone; r"),
         (

@@ -30,15 +30,7 @@ impl AnalyzerRule for Coercion {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let coerced = plan.transform_up_with_subqueries(|plan| {
-            let schema = merge_schema(&plan.inputs());
-            let mut stock = TypeCoercionRewriter::new(&schema);
-            let plan = rewrite_expressions(unify_inputs(plan)?, |expr| {
-                stock.f_up(unify(expr, &schema)?).map(|done| fold_arguments(done.data))
-            })?;
-            stock.coerce_plan(plan)?.recompute_schema().map(Transformed::yes)
-        })?;
-        let mended = coerced.data.transform_up_with_subqueries(|plan| {
+        let mended = coerce(plan)?.transform_up_with_subqueries(|plan| {
             let schema = merge_schema(&plan.inputs());
             let mend = |expr| match expr {
                 Expr::Cast(cast) => cast.expr.get_type(&schema).map(|from| super::cast::mend(cast, &from)),
@@ -47,6 +39,50 @@ impl AnalyzerRule for Coercion {
             rewrite_expressions(plan, mend).map(Transformed::yes)
         })?;
         Ok(mended.data)
+    }
+}
+
+/// A node's inputs come before its subqueries, which must see their columns as they then are.
+#[recursive::recursive]
+fn coerce(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = plan.map_children(|input| coerce(input).map(Transformed::yes))?.data;
+    let schema = merge_schema(&plan.inputs());
+    let plan = plan.map_subqueries(|subquery| coerce(within(subquery, &schema)?).map(Transformed::yes))?.data;
+    let mut stock = TypeCoercionRewriter::new(&schema);
+    let plan = rewrite_expressions(unify_inputs(plan)?, |expr| {
+        Ok(without_null_member(fold_arguments(stock.f_up(unify(expr, &schema)?)?.data)))
+    })?;
+    stock.coerce_plan(plan)?.recompute_schema()
+}
+
+/// Gives references to an outer query's columns their types. A column of a UNION had that of its first part.
+fn within(subquery: LogicalPlan, outer: &DFSchema) -> Result<LogicalPlan> {
+    let retype = |expr| match expr {
+        Expr::OuterReferenceColumn(_, column) if let Some(n) = outer.maybe_index_of_column(&column) => {
+            Ok(Expr::OuterReferenceColumn(Arc::clone(outer.field(n)), column))
+        }
+        other => Ok(other),
+    };
+    Ok(subquery.transform_up_with_subqueries(|node| rewrite_expressions(node, retype).map(Transformed::yes))?.data)
+}
+
+/// `k IN (1, NULL)` becomes `k IN (1) OR NULL`. The optimizer joins lists as if NULL were a value like any other.
+fn without_null_member(expr: Expr) -> Expr {
+    fn is_null(member: &Expr) -> bool {
+        member.as_literal().is_some_and(ScalarValue::is_null)
+            || matches!(member, Expr::Cast(cast) if is_null(&cast.expr))
+    }
+    match expr {
+        Expr::InList(mut within) if within.list.iter().any(is_null) => {
+            within.list.retain(|member| !is_null(member));
+            let unknown = lit(ScalarValue::Boolean(None));
+            match (within.list.is_empty(), within.negated) {
+                (true, _) => unknown,
+                (false, true) => Expr::InList(within).and(unknown),
+                (false, false) => Expr::InList(within).or(unknown),
+            }
+        }
+        other => other,
     }
 }
 

@@ -21,3 +21,8 @@ SELECT a.k, g.n FROM t0 a LEFT JOIN (SELECT count(*) AS n FROM t1 b) g ON 1 = 2;
 SELECT b.b, b.c, a.m * b.m FROM t0 a FULL JOIN t0 b ON a.d = b.d AND a.s IS NULL WHERE coalesce(a.c, 'a') || 'a' = 'aa';
 -- MariaDB's cache of subqueries took text that differs in case for the same.
 SELECT b.k FROM t1 a JOIN t0 b ON a.k = b.k WHERE NOT EXISTS (SELECT c.k FROM t0 c WHERE a.s = c.s);
+-- A subquery saw a column of a UNION in the type of its first part.
+SELECT u.k FROM (SELECT a.k FROM t0 a UNION ALL SELECT b.b FROM t1 b) u WHERE EXISTS (SELECT c.k FROM t2 c WHERE u.k = c.k);
+SELECT u.k FROM (SELECT a.k FROM t0 a UNION ALL SELECT b.m FROM t1 b) u WHERE NOT EXISTS (SELECT c.k FROM t2 c WHERE c.k = u.k);
+-- Two lists were joined as if NULL were a value.
+SELECT a.d FROM t2 a WHERE NOT (a.d IN (DATE '2024-03-01', DATE '2024-03-01', NULL) OR a.d NOT IN (DATE '2024-02-29'));
