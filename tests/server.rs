@@ -314,11 +314,12 @@ fn a_hundred_clients_read_through_swaps_and_refreshes() {
     let version =
         |n: usize| format!("SELECT k, k % 4 AS part, (k * 2 - 1001) * {n} AS v FROM generate_series(1, 1000) g(k)");
     served.sql(&format!("CREATE TABLE fact AS {}; CREATE MATERIALIZED VIEW cube PARTITION BY (part) AS SELECT part, count(*) AS n, sum(v) AS v FROM fact GROUP BY part", version(1)));
+    // One after another, as a hundred proofs of a password at once would outlast the time to log in.
+    let clients: Vec<_> = (0..100).map(|_| RUNTIME.block_on(served.connect("admin"))).collect();
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let readers = scope.spawn(|| {
-            let read = async |_| {
-                let client = served.connect("admin").await;
+            let read = async |client: tokio_postgres::Client| {
                 loop {
                     let was_done = is_done.load(Ordering::Relaxed);
                     let rows = client.query("SELECT count(*), sum(v)::bigint FROM fact UNION ALL SELECT sum(n)::bigint, sum(v)::bigint FROM cube", &[]).await?;
@@ -328,7 +329,7 @@ fn a_hundred_clients_read_through_swaps_and_refreshes() {
                     }
                 }
             };
-            RUNTIME.block_on(try_join_all((0..100).map(read))).unwrap();
+            RUNTIME.block_on(try_join_all(clients.into_iter().map(read))).unwrap();
         });
         let writer = scope.spawn(|| {
             for n in 2..5 {
