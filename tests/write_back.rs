@@ -9,7 +9,7 @@ fn writer(source: &Source, options: &str) -> Client {
 #[test]
 fn a_new_table_reads_back_as_it_was_written() {
     let rows = "SELECT * FROM (VALUES
-        (1, CAST(-32768 AS smallint), -9223372036854775807, true, 1e-1, -12345.67, 'Zoë ''\\ \t大\n?', DATE '0001-01-01', TIMESTAMP '9999-12-31 23:59:59.999999', x'615c62'),
+        (1, CAST(-32768 AS smallint), -9223372036854775807, true, 1e-1, -12345.67, 'Zoë ''\\ \t大\n?', DATE '0001-01-01', TIMESTAMP '9999-12-31 23:59:59.999999', CAST('a\\\\b' AS bytea)),
         (2, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
         (3, 0, 0, false, -1.2345678901234567e-30, 0.01, '', DATE '2024-02-29', TIMESTAMP '1969-12-31 00:00:00', CAST(chr(0) AS bytea))
         ) v(\"The Key\", small, big, flag, x, amount, \"select\", day, moment, bytes)";
