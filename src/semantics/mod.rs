@@ -9,6 +9,7 @@ pub(crate) mod cast;
 mod coercion;
 mod correlation;
 mod decimal;
+pub(crate) mod lists;
 pub(crate) mod optimizer;
 pub(crate) mod ranges;
 mod subquery;

@@ -1,4 +1,4 @@
-//! Stand-ins for two of DataFusion's optimizer rules, which as they are can change an answer.
+//! Stand-ins for three of DataFusion's optimizer rules, which as they are can change an answer.
 
 use std::sync::Arc;
 
@@ -11,11 +11,13 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::utils::is_restrict_null_predicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
+use super::lists::SimplifyFenced;
+
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// The rule itself, or its stand-in.
 pub(crate) fn mended(rule: Rule) -> Rule {
-    let stand_ins: [Rule; 2] = [Arc::new(ExtractPlainKeys), Arc::new(PushDownTurnedFilter)];
+    let stand_ins: [Rule; 3] = [Arc::new(SimplifyFenced), Arc::new(ExtractPlainKeys), Arc::new(PushDownTurnedFilter)];
     stand_ins.into_iter().find(|stand_in| stand_in.name() == rule.name()).unwrap_or(rule)
 }
 

@@ -16,6 +16,7 @@ use super::bind::Parameters;
 use super::names::Headings;
 use super::provider::Planning;
 use super::{QueryText, references};
+use crate::semantics::lists;
 use crate::store::{Keys, Layout};
 use crate::{Error, Result};
 
@@ -104,7 +105,7 @@ pub(crate) fn keys(layout: &Layout, state: &SessionState) -> Result<Arc<Keys>> {
         .with_config_options(Arc::clone(state.config_options()));
     let simplifier = ExprSimplifier::new(context.build());
     let compile = |(expr, sql): (&Expr, &&str)| {
-        let expr = simplifier.simplify(unqualified(expr.clone())?)?;
+        let expr = lists::simplified(unqualified(expr.clone())?, |expr| simplifier.simplify(expr))?;
         if !expr.any_column_refs() {
             return Err(Error::invalid(format!("the key {sql} is a constant; name a column")));
         }

@@ -16,6 +16,7 @@ mod rewrite;
 pub(crate) mod script;
 mod tables;
 mod using;
+pub(crate) mod walk;
 
 use std::sync::Arc;
 

@@ -198,10 +198,11 @@ impl Parser<'_> {
     /// `SELECT * FROM table`.
     pub fn select_all(&self, table: ast::ObjectName) -> QueryText {
         let mut query = template("SELECT * FROM t");
-        let _ = ast::visit_relations_mut(&mut query, |name| {
-            name.clone_from(&table);
-            std::ops::ControlFlow::<()>::Continue(())
-        });
+        if let ast::SetExpr::Select(select) = &mut *query.body
+            && let ast::TableFactor::Table { name, .. } = &mut select.from[0].relation
+        {
+            *name = table;
+        }
         self.text_of(query)
     }
 

@@ -1,6 +1,5 @@
 //! Hands DataFusion's SQL planner a query whose tables are plans already.
 
-use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
@@ -22,11 +21,12 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use itertools::Itertools;
-use sqlparser::ast::{self, VisitMut};
+use sqlparser::ast;
 
 use super::bind::{Bound, Parameters};
 use super::names::Headings;
 use super::references::{self, TABLE_FUNCTIONS};
+use super::walk::{Walker, walk};
 use super::{QueryText, rewrite};
 use crate::semantics::SqlTypes;
 use crate::{Error, Result};
@@ -43,7 +43,7 @@ impl Planning<'_> {
     /// `target` gives the types of a bare VALUES list.
     pub fn finish(mut self, text: QueryText, target: Option<SchemaRef>) -> Result<Bound> {
         let QueryText { mut query, spellings } = text;
-        let _ = query.visit(&mut FullNames(&self.relations));
+        walk(&mut query, &mut FullNames(&self.relations))?;
         super::using::spell_out(&mut query, &self.relations)?;
         let target = target.filter(|_| matches!(*query.body, ast::SetExpr::Values(_)));
         let (names, values) =
@@ -71,10 +71,8 @@ impl Planning<'_> {
 /// Writes `orders.*` as `shop.orders.*`. DataFusion finds a column by the last part of its table's name, but not all columns.
 struct FullNames<'a>(&'a [(LogicalPlan, TableReference)]);
 
-impl ast::VisitorMut for FullNames<'_> {
-    type Break = ();
-
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
+impl Walker for FullNames<'_> {
+    fn enter_select(&mut self, select: &mut ast::Select) -> Result<()> {
         let mut factors = select
             .from
             .iter()
@@ -101,7 +99,7 @@ impl ast::VisitorMut for FullNames<'_> {
                 *written = name.to_vec().into_iter().map(|part| ast::Ident::with_quote('"', part)).collect_vec().into();
             }
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }
 

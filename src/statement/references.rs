@@ -3,15 +3,15 @@
 //! Each is replaced by a number, so that DataFusion is handed a finished plan for it and never
 //! looks a name up. Hints are resolved here, in the syntax tree, since aliases repeat across scopes.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use farjoin_connector::Name;
 use sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Select, TableFactor, VisitMut,
-    VisitorMut,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Select, TableFactor,
 };
 
 use super::names::Spellings;
+use super::walk::{Walker, walk};
 use crate::settings::{bad_value, switch};
 use crate::{Error, Result};
 
@@ -58,7 +58,8 @@ pub(super) fn extract(query: &mut Query, spellings: &Spellings) -> Result<Vec<Re
         derived: Vec::new(),
         expanded: 0,
     };
-    query.visit(&mut finder).break_value().map_or(Ok(finder.references), Err)
+    walk(query, &mut finder)?;
+    Ok(finder.references)
 }
 
 /// An open query, and its common table expressions.
@@ -232,14 +233,8 @@ fn sas_hint(option: &str, value: &Expr) -> Result<bool> {
     switch(value.trim_matches('\'')).map_err(|_| bad_value(option, &value, "yes or no"))
 }
 
-fn flow(outcome: Result<()>) -> ControlFlow<Error> {
-    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-}
-
-impl VisitorMut for Finder<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+impl Walker for Finder<'_> {
+    fn enter_query(&mut self, query: &mut Query) -> Result<()> {
         let names =
             query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.clone()).collect();
         let recursive = query.with.as_ref().is_some_and(|with| with.recursive);
@@ -250,11 +245,11 @@ impl VisitorMut for Finder<'_> {
             first_reference: self.references.len(),
             expanded_before: self.expanded,
         });
-        ControlFlow::Continue(())
+        Ok(())
     }
 
     /// The first queries inside another are its common table expressions, in order.
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+    fn leave_query(&mut self, _: &mut Query) -> Result<()> {
         if let (Some(done), Some(outer)) = (self.queries.pop(), self.queries.last_mut())
             && outer.defined.len() < outer.names.len()
         {
@@ -262,27 +257,27 @@ impl VisitorMut for Finder<'_> {
             outer.defined.push(Definition { references: done.first_reference..self.references.len(), expanded });
             self.expanded = done.expanded_before;
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
+    fn enter_select(&mut self, _: &mut Select) -> Result<()> {
         self.selects.push(self.hintable.len());
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+    fn leave_select(&mut self, select: &mut Select) -> Result<()> {
         let first = self.selects.pop().unwrap_or_default();
         let hints = std::mem::take(&mut select.optimizer_hints);
-        flow(hints.iter().filter(|hint| hint.prefix.is_empty()).try_for_each(|hint| self.hint(&hint.text, first)))
+        hints.iter().filter(|hint| hint.prefix.is_empty()).try_for_each(|hint| self.hint(&hint.text, first))
     }
 
-    fn pre_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Error> {
+    fn enter_table(&mut self, _: &mut TableFactor) -> Result<()> {
         self.derived.push(self.references.len());
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+    fn leave_table(&mut self, factor: &mut TableFactor) -> Result<()> {
         let first = self.derived.pop().unwrap_or_default();
-        flow(self.table(factor, first))
+        self.table(factor, first)
     }
 }

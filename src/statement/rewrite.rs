@@ -1,19 +1,19 @@
 //! The last changes to a query's syntax tree, once its tables are known.
 
 use std::collections::HashSet;
-use std::ops::ControlFlow;
 
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use sqlparser::ast::{
     BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentList, FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
-    UnaryOperator, Value, VisitMut, VisitorMut,
+    UnaryOperator, Value,
 };
 
 use super::bind::Parameters;
 use super::names::{Headings, Spellings, internal_names};
-use crate::{Error, Result};
+use super::walk::{Walker, walk};
+use crate::Result;
 
 /// Names every output column, and numbers the parameters. Returns their names and values in that order.
 pub(super) fn finish(
@@ -32,7 +32,8 @@ pub(super) fn finish(
         placeholders: Vec::new(),
         titles: Vec::new(),
     };
-    query.visit(&mut rewriter).break_value().map_or(Ok((rewriter.placeholders, rewriter.values)), Err)
+    walk(query, &mut rewriter)?;
+    Ok((rewriter.placeholders, rewriter.values))
 }
 
 struct Rewriter<'a> {
@@ -127,16 +128,14 @@ fn within_concatenation(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
-impl VisitorMut for Rewriter<'_> {
-    type Break = Error;
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+impl Walker for Rewriter<'_> {
+    fn enter_select(&mut self, select: &mut Select) -> Result<()> {
         self.titles.push(select.projection.iter().map(|item| self.title(item)).collect());
-        ControlFlow::Continue(())
+        Ok(())
     }
 
     /// DataFusion needs the columns of a SELECT to have different names, which SQL does not.
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+    fn leave_select(&mut self, select: &mut Select) -> Result<()> {
         let titles = self.titles.pop().unwrap_or_default();
         let written =
             select.projection.iter().zip(&titles).filter(|(item, _)| matches!(item, SelectItem::ExprWithAlias { .. }));
@@ -185,19 +184,19 @@ impl VisitorMut for Rewriter<'_> {
                 alias: Ident::with_quote('"', name),
             };
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+    fn leave_table(&mut self, factor: &mut TableFactor) -> Result<()> {
         if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
         {
             self.note_columns(alias);
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
     /// A column of VALUES that has a float in it is a column of floats.
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+    fn leave_query(&mut self, query: &mut Query) -> Result<()> {
         if let (SetExpr::Values(values), false) = (&mut *query.body, self.is_inserted) {
             let floats: HashSet<usize> =
                 values.rows.iter().flat_map(|row| row.content.iter().positions(is_float)).collect();
@@ -210,10 +209,10 @@ impl VisitorMut for Rewriter<'_> {
                 cast(cell, DataType::DoublePrecision);
             }
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+    fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
         let parts = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(parts) => parts,
@@ -225,27 +224,25 @@ impl VisitorMut for Rewriter<'_> {
             } => {
                 *expr =
                     call(crate::semantics::text::UUID, [std::mem::replace(&mut **operand, Expr::value(Value::Null))]);
-                return ControlFlow::Continue(());
+                return Ok(());
             }
             Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr: operand, .. }
                 if !matches!(**operand, Expr::Value(_)) =>
             {
                 let operand = std::mem::replace(&mut **operand, Expr::value(Value::Null));
                 *expr = call(crate::semantics::cast::WRITTEN, [operand, expr.clone()]);
-                return ControlFlow::Continue(());
+                return Ok(());
             }
             Expr::BinaryOp { left, op, right } if is_arithmetic(op) => {
                 let [left, right] = [left, right].map(|side| std::mem::replace(&mut **side, Expr::value(Value::Null)));
                 *expr = within_concatenation(left, op.clone(), right);
-                return ControlFlow::Continue(());
+                return Ok(());
             }
             Expr::Value(value) => {
                 match &mut value.value {
                     Value::Placeholder(name) => {
                         if !self.placeholders.contains(name) {
-                            self.values.push(
-                                self.parameters.get(name).map_or_else(ControlFlow::Break, ControlFlow::Continue)?,
-                            );
+                            self.values.push(self.parameters.get(name)?);
                             self.placeholders.push(name.clone());
                         }
                         *name = format!("${}", self.placeholders.iter().take_while(|known| *known != name).count() + 1);
@@ -260,9 +257,9 @@ impl VisitorMut for Rewriter<'_> {
                     }
                     _ => {}
                 }
-                return ControlFlow::Continue(());
+                return Ok(());
             }
-            _ => return ControlFlow::Continue(()),
+            _ => return Ok(()),
         };
         if let Some((column, tables)) = parts.split_last_mut()
             && column.quote_style.is_some()
@@ -271,6 +268,6 @@ impl VisitorMut for Rewriter<'_> {
         {
             column.value = name;
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }

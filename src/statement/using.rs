@@ -3,22 +3,21 @@
 //! DataFusion takes `k` for the left side's column, which is wrong of a RIGHT or FULL join, and
 //! calls it ambiguous in WHERE.
 
-use std::ops::ControlFlow;
-
 use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     BinaryOperator, CaseWhen, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, VisitMut,
     WildcardAdditionalOptions,
 };
 
 use super::references::number_of;
+use super::walk::{Walker, own_expressions, walk};
 use crate::{Error, Result};
 
 pub(super) fn spell_out(query: &mut Query, tables: &[(LogicalPlan, TableReference)]) -> Result<()> {
-    query.visit(&mut Speller { tables }).break_value().map_or(Ok(()), Err)
+    walk(query, &mut Speller { tables })
 }
 
 struct Speller<'a> {
@@ -200,38 +199,19 @@ fn either(left: Expr, right: Expr) -> Expr {
 
 /// Replaces the merged columns' bare names, except in subqueries, which have names of their own.
 fn substitute(node: &mut impl VisitMut, merged: &Merged) {
-    struct Substitution<'a>(&'a Merged, usize);
-    impl VisitorMut for Substitution<'_> {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-            self.1 += 1;
-            ControlFlow::Continue(())
+    own_expressions(node, &mut |expr| {
+        if let Expr::Identifier(name) = &expr
+            && let Some((_, value)) = merged.iter().find(|(known, _)| known.value == name.value)
+        {
+            *expr = value.clone();
         }
-
-        fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-            self.1 -= 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            if let (0, Expr::Identifier(name)) = (self.1, &expr)
-                && let Some((_, value)) = self.0.iter().find(|(known, _)| known.value == name.value)
-            {
-                *expr = value.clone();
-            }
-            ControlFlow::Continue(())
-        }
-    }
-    let _ = node.visit(&mut Substitution(merged, 0));
+    });
 }
 
-impl VisitorMut for Speller<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+impl Walker for Speller<'_> {
+    fn enter_query(&mut self, query: &mut Query) -> Result<()> {
         if let SetExpr::Select(select) = &mut *query.body {
-            let mut merged = self.select(select).map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
+            let mut merged = self.select(select)?;
             // In ORDER BY a name is first that of an output column.
             let is_alias = |name: &Ident| {
                 select
@@ -242,10 +222,10 @@ impl VisitorMut for Speller<'_> {
             merged.retain(|(name, _)| !is_alias(name));
             substitute(&mut query.order_by, &merged);
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.select(select).map_or_else(ControlFlow::Break, |_| ControlFlow::Continue(()))
+    fn enter_select(&mut self, select: &mut Select) -> Result<()> {
+        self.select(select).map(drop)
     }
 }

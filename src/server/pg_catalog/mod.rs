@@ -9,7 +9,6 @@ mod listing;
 mod translate;
 
 use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -24,7 +23,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params, params_from_iter};
-use sqlparser::ast::{self, Visit};
+use sqlparser::ast;
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -35,6 +34,7 @@ use crate::exec::blocking;
 use crate::semantics::cast::convert;
 use crate::session::access::ADMIN;
 use crate::statement::limits;
+use crate::statement::walk::{Walker, walk};
 use crate::{Error, Lexeme, Reason, Result, Rows, Script, Session};
 use attributes::Lookup;
 use listing::Listing;
@@ -93,25 +93,40 @@ fn unqualified(tokens: Vec<TokenWithSpan>, qualified: &mut HashSet<String>) -> V
 struct Tables {
     read: HashSet<String>,
     defined: HashSet<String>,
+    /// Whether it calls a function that only the catalog has.
+    asks: bool,
 }
 
-impl ast::Visitor for Tables {
-    type Break = ();
+/// Whether a name suggests a query of the catalog.
+fn is_hint(name: String) -> bool {
+    name.starts_with("pg_") || SCHEMAS.contains(&&*name) || OF_CONNECTION.contains(&&*name)
+}
 
-    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+impl Walker for Tables {
+    fn enter_query(&mut self, query: &mut ast::Query) -> Result<()> {
         self.defined
             .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|table| table.alias.name.value.clone()));
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_table_factor(&mut self, factor: &ast::TableFactor) -> ControlFlow<()> {
+    fn leave_expr(&mut self, expr: &mut ast::Expr) -> Result<()> {
+        self.asks |= match expr {
+            ast::Expr::Function(call) => {
+                functions::form(&call.name.to_string()).is_some() && is_hint(call.name.to_string())
+            }
+            other => matches!(other, ast::Expr::Identifier(name) if name.value == "current_schema"),
+        };
+        Ok(())
+    }
+
+    fn enter_table(&mut self, factor: &mut ast::TableFactor) -> Result<()> {
         if let ast::TableFactor::Table { name, args, .. } = factor {
             let name = name.0.iter().filter_map(|part| Some(&part.as_ident()?.value)).join(".");
             self.read.extend(
                 Some(name).filter(|name| !self.defined.contains(name) && (args.is_none() || name != "generate_series")),
             );
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }
 
@@ -124,8 +139,6 @@ impl Query {
     /// There is none unless the statement is a query of nothing but the catalog.
     pub fn of(sql: &str, session: &Session) -> Result<Option<Self>> {
         let names = Script::lexemes(sql).filter(|(kind, _)| matches!(kind, Lexeme::Word | Lexeme::QuotedName));
-        let is_hint =
-            |name: String| name.starts_with("pg_") || SCHEMAS.contains(&&*name) || OF_CONNECTION.contains(&&*name);
         if sql.len() > limits::MAX_BYTES
             || !names.map(|(_, name)| name.trim_matches('"').to_ascii_lowercase()).any(is_hint)
         {
@@ -138,7 +151,7 @@ impl Query {
         let Some(mut query) = parser.parse_query().ok().filter(|_| parser.peek_token_ref().token == Token::EOF) else {
             return Ok(None);
         };
-        let _ = query.visit(&mut tables);
+        walk(&mut query, &mut tables)?;
         let is_local =
             |name: &str| [DEFAULT_SCHEMA, "temp"].iter().any(|schema| catalog.get(&Key::new(schema, name)).is_some());
         let is_catalog = |name: &String| {
@@ -147,16 +160,7 @@ impl Query {
         if !tables.read.iter().all(is_catalog) {
             return Ok(None);
         }
-        let asks = ast::visit_expressions(&query, |expr| match expr {
-            ast::Expr::Function(call)
-                if functions::form(&call.name.to_string()).is_some() && is_hint(call.name.to_string()) =>
-            {
-                ControlFlow::Break(())
-            }
-            ast::Expr::Identifier(name) if name.value == "current_schema" => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        });
-        if tables.read.is_empty() && qualified.is_empty() && asks.is_continue() {
+        if tables.read.is_empty() && qualified.is_empty() && !tables.asks {
             return Ok(None);
         }
         let mut translator = Translator::default();

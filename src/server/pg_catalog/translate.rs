@@ -3,16 +3,16 @@
 //! The tree is rewritten from its leaves up. A part that is done becomes a name without quotes, which prints as it is.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 use sqlparser::ast::{
     self, BinaryOperator as Operator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident,
-    JoinOperator, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    JoinOperator, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins, Value,
 };
 
 use super::functions::{EMPTY, SAME, form};
+use crate::statement::walk::{Walker, own_expressions, walk};
 use crate::{Error, Reason, Result};
 
 /// Forms repeat their arguments, so nested ones grow quickly.
@@ -28,7 +28,7 @@ pub(super) struct Translator {
 
 impl Translator {
     pub fn translate(&mut self, query: &mut Query) -> Result<String> {
-        query.visit(self).break_value().map_or_else(|| Ok(query.to_string()), Err)
+        walk(query, self).map(|()| query.to_string())
     }
 }
 
@@ -66,39 +66,18 @@ fn join_is_empty(from: &TableWithJoins) -> bool {
     })
 }
 
-/// Stops at an aggregate that is not in a subquery.
-struct Totals {
-    depth: usize,
-}
-
-impl ast::Visitor for Totals {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        match expr {
-            Expr::Function(call) if self.depth == 0 && is_aggregate(&call.name.to_string()) && call.over.is_none() => {
-                ControlFlow::Break(())
-            }
-            _ => ControlFlow::Continue(()),
-        }
-    }
-}
-
 /// Whether it can return no row, as it needs one from a catalog that has none. Whatever else is in it need not be understood.
 fn is_empty(select: &Select) -> bool {
-    let totals = ast::Visit::visit(&select.projection, &mut Totals { depth: 0 });
+    let has_totals = || {
+        let mut found = false;
+        own_expressions(&mut select.projection.clone(), &mut |expr| {
+            found |=
+                matches!(expr, Expr::Function(call) if is_aggregate(&call.name.to_string()) && call.over.is_none());
+        });
+        found
+    };
     let is_grouped = !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
-    (is_grouped || totals.is_continue()) && select.from.iter().any(join_is_empty)
+    select.from.iter().any(join_is_empty) && (is_grouped || !has_totals())
 }
 
 fn type_of(expr: &Expr) -> Option<DataType> {
@@ -280,25 +259,23 @@ fn hollow(select: &mut Select) {
         (Some(done("0".to_owned())), GroupByExpr::Expressions(Vec::new(), Vec::new()));
 }
 
-impl VisitorMut for Translator {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+impl Walker for Translator {
+    fn enter_query(&mut self, query: &mut Query) -> Result<()> {
         if matches!(&*query.body, SetExpr::Select(select) if is_empty(select)) {
             query.order_by = None;
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+    fn enter_select(&mut self, select: &mut Select) -> Result<()> {
         self.name_columns(select);
         if is_empty(select) {
             hollow(select);
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+    fn leave_table(&mut self, factor: &mut TableFactor) -> Result<()> {
         let series = |list: String| format!("SELECT value FROM json_each({list})");
         let (name, rows, alias) = match &*factor {
             TableFactor::UNNEST { alias, array_exprs, .. } => {
@@ -311,12 +288,12 @@ impl VisitorMut for Translator {
                 name if name == "pg_get_keywords" => {
                     (name, "SELECT 'pivot' AS word UNION ALL SELECT 'qualify'".to_owned(), alias)
                 }
-                name => return ControlFlow::Break(unsupported(&format!("the function {name}"))),
+                name => return Err(unsupported(&format!("the function {name}"))),
             },
             TableFactor::Derived { subquery, alias: alias @ Some(named), .. } if !named.columns.is_empty() => {
                 (String::new(), subquery.to_string(), alias)
             }
-            _ => return ControlFlow::Continue(()),
+            _ => return Ok(()),
         };
         let name = quoted(alias.as_ref().map_or(&name, |alias| &alias.name.value));
         let columns = alias.iter().flat_map(|alias| &alias.columns).map(|column| quoted(&column.name.value)).join(", ");
@@ -341,18 +318,18 @@ impl VisitorMut for Translator {
             sample: None,
             index_hints,
         };
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+    fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
         match rewritten(expr) {
             Ok(Some(sql)) if sql.len() > MAX_BYTES => {
-                return ControlFlow::Break(unsupported("functions that are nested so deep"));
+                return Err(unsupported("functions that are nested so deep"));
             }
             Ok(Some(sql)) => *expr = done(sql),
             Ok(None) => {}
-            Err(error) => return ControlFlow::Break(error),
+            Err(error) => return Err(error),
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }
