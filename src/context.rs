@@ -5,21 +5,20 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, Session as EngineSession, TableProvider};
+use datafusion::common::Result as EngineResult;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::common::{Result as EngineResult, not_impl_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionContext;
 use farjoin_connector::{Name, Table, TableName};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::catalog::remote::{Origin, RemoteTable};
+use crate::catalog::remote::{Origin, RemoteTable, Unscanned};
 use crate::catalog::source::Source;
+use crate::exec::leaf::{Batches, streamed};
 use crate::exec::reader::find_table;
 use crate::exec::relabel;
 use crate::{Error, Result, Session, planner};
@@ -72,7 +71,7 @@ impl SchemaProvider for Tables {
         let (source, name) =
             (Arc::clone(&self.source), TableName { schema: None, table: Name { text: name.to_owned(), quoted: true } });
         let found = find_table(&source, &mut self.session.link_to(&source).await?, &name).await?;
-        Ok(found.map(|table| Arc::new(Named { source, name, schema: schema_of(&table) }) as _))
+        Ok(found.map(|table| Arc::new(Unscanned { schema: schema_of(&table), table: Named { source, name } }) as _))
     }
 }
 
@@ -81,31 +80,9 @@ impl SchemaProvider for Tables {
 struct Named {
     source: Arc<Source>,
     name: TableName,
-    schema: SchemaRef,
 }
 
-#[async_trait]
-impl TableProvider for Named {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn EngineSession,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> EngineResult<Arc<dyn ExecutionPlan>> {
-        not_impl_err!("a source's table under another query planner than farjoin's")
-    }
-}
-
-fn named(node: &LogicalPlan) -> Option<Arc<Named>> {
+fn named(node: &LogicalPlan) -> Option<Arc<Unscanned<Named>>> {
     let LogicalPlan::TableScan(scan) = node else { return None };
     (source_as_provider(&scan.source).ok()? as Arc<dyn std::any::Any + Send + Sync>).downcast().ok()
 }
@@ -132,9 +109,8 @@ impl QueryPlanner for Planner {
             return self.theirs.create_physical_plan(plan, state).await;
         };
         let (session, schema) = (Arc::clone(&self.session), Arc::clone(plan.schema().inner()));
-        let job =
-            Arc::new(Job { session, state: own.clone(), plan: plan.clone(), tables, schema: Arc::clone(&schema) });
-        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![job], None, [], false, None)?))
+        let job = Job { session, state: own.clone(), plan: plan.clone(), tables, schema: Arc::clone(&schema) };
+        streamed(&schema, 1, None, move |_, context| stream::once(job.clone().start(context)).try_flatten().boxed())
     }
 }
 
@@ -144,28 +120,24 @@ struct Job {
     session: Arc<Session>,
     state: SessionState,
     plan: LogicalPlan,
-    tables: Vec<Arc<Named>>,
+    tables: Vec<Arc<Unscanned<Named>>>,
     schema: SchemaRef,
 }
 
 impl Job {
-    async fn start(self, context: Arc<TaskContext>) -> EngineResult<SendableRecordBatchStream> {
+    async fn start(self, context: Arc<TaskContext>) -> EngineResult<Batches> {
         let (run, mut opened) = (self.session.start(&self.session.settings()), Vec::new());
-        run.0.choose_sources(self.tables.iter().map(|table| Arc::clone(&table.source)).collect());
-        for table in &self.tables {
+        run.0.choose_sources(self.tables.iter().map(|named| Arc::clone(&named.table.source)).collect());
+        for Unscanned { schema, table } in self.tables.iter().map(AsRef::as_ref) {
             let reader = run.0.reader(&table.source).await?;
             let found = reader.find(&table.name).await?;
-            if schema_of(&found) != table.schema {
+            if schema_of(&found) != *schema {
                 return Err(
                     Error::invalid(format!("table {} was altered after the query was planned", table.name)).into()
                 );
             }
-            opened.push(provider_as_source(Arc::new(RemoteTable {
-                reader,
-                origin: Origin::Table(found),
-                schema: table.schema(),
-                large: false,
-            })));
+            let table = RemoteTable { reader, origin: Origin::Table(found), large: false };
+            opened.push(provider_as_source(Arc::new(Unscanned { schema: Arc::clone(schema), table })));
         }
         run.0.begin().await?;
         let open = |node: LogicalPlan| match (
@@ -181,22 +153,6 @@ impl Job {
             planner::placed(self.plan.clone().transform_up_with_subqueries(open)?.data, &self.state, &run.0).await?;
         let batches = execute_stream(planner::physical_plan(&placed, &self.state, &run.0).await?, context)?;
         let (schema, end) = (Arc::clone(&self.schema), stream::once(run.finish()).filter_map(async |()| None));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema,
-            batches.map(move |batch| Ok(relabel(&batch?, &schema)?)).chain(end),
-        )))
-    }
-}
-
-impl PartitionStream for Job {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        Box::pin(RecordBatchStreamAdapter::new(
-            Arc::clone(&self.schema),
-            stream::once(self.clone().start(context)).try_flatten(),
-        ))
+        Ok(batches.map(move |batch| Ok(relabel(&batch?, &schema)?)).chain(end).boxed())
     }
 }

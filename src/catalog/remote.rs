@@ -35,13 +35,19 @@ impl Origin {
 pub(crate) struct RemoteTable {
     pub reader: Arc<Reader>,
     pub origin: Origin,
-    pub schema: SchemaRef,
     /// Whether a hint calls it the large side.
     pub large: bool,
 }
 
+/// A table of which DataFusion knows only the columns.
+#[derive(Debug)]
+pub(crate) struct Unscanned<T> {
+    pub schema: SchemaRef,
+    pub table: T,
+}
+
 #[async_trait]
-impl TableProvider for RemoteTable {
+impl<T: std::fmt::Debug + Send + Sync + 'static> TableProvider for Unscanned<T> {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
@@ -57,6 +63,6 @@ impl TableProvider for RemoteTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        not_impl_err!("a source's table in this place")
+        not_impl_err!("a source's table in this place, or under another query planner than farjoin's")
     }
 }

@@ -10,9 +10,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{IsNotNullExpr, lit};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExecBuilder, PartitionMode};
@@ -77,14 +77,9 @@ impl KeyedJoinExec {
     pub fn new(spec: Arc<JoinSpec>, left: Plan, right: Plan, partitions: usize) -> Result<Self> {
         let schema =
             spec.hash_join(Arc::clone(&left), Arc::clone(&right), JoinSide::Left, PartitionMode::CollectLeft)?.schema();
-        let partitioning = Partitioning::UnknownPartitioning(partitions);
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            partitioning,
-            EmissionType::Both,
-            Boundedness::Bounded,
-        );
-        Ok(Self { spec, left, right, properties: Arc::new(properties), work: OnceLock::new() })
+        let properties =
+            super::leaf::properties(schema, Partitioning::UnknownPartitioning(partitions), EmissionType::Both);
+        Ok(Self { spec, left, right, properties, work: OnceLock::new() })
     }
 }
 

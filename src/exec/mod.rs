@@ -1,9 +1,12 @@
 //! The operators that farjoin adds to DataFusion's, and what one statement holds while it runs.
 
 mod delivery;
+pub(crate) mod few_groups;
 pub(crate) mod grace;
 pub(crate) mod join;
 mod keys;
+pub(crate) mod leaf;
+mod numbering;
 mod paging;
 pub(crate) mod reader;
 pub(crate) mod run;
@@ -13,14 +16,23 @@ mod strategy;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
+use datafusion::physical_expr::PhysicalExprRef;
 
 /// The same columns under other names.
 pub(crate) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> crate::Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), batch.columns().to_vec(), &options)?)
+}
+
+/// A column for each expression.
+pub(crate) fn evaluated<'a>(
+    exprs: impl IntoIterator<Item = &'a PhysicalExprRef>,
+    batch: &RecordBatch,
+) -> Result<Vec<ArrayRef>, DataFusionError> {
+    exprs.into_iter().map(|expr| expr.evaluate(batch)?.into_array(batch.num_rows())).collect()
 }
 
 /// Starts work that blocks on a thread of its own.

@@ -9,8 +9,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, lit};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
@@ -19,7 +19,7 @@ use futures::{TryStreamExt, stream};
 
 use super::keys::Keys;
 use super::run::Run;
-use super::{delivery, strategy};
+use super::{delivery, leaf, strategy};
 use crate::planner::remote_scan::RemoteScan;
 
 /// A key that a join will supply, as the scan's rows give it.
@@ -47,15 +47,13 @@ impl RemoteScanExec {
         keys: Vec<PhysicalExprRef>,
         late_values: Vec<(Expr, PhysicalExprRef)>,
     ) -> Self {
-        let equivalences = EquivalenceProperties::new(Arc::clone(scan.schema.inner()));
-        let properties = PlanProperties::new(
-            equivalences,
+        let properties = leaf::properties(
+            Arc::clone(scan.schema.inner()),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
-            Boundedness::Bounded,
         );
         let slots = keys.into_iter().map(|key| Slot { key, keys: None }).collect();
-        Self { scan: Arc::new(scan), run, slots, late_values, properties: Arc::new(properties) }
+        Self { scan: Arc::new(scan), run, slots, late_values, properties }
     }
 
     /// A copy that has the keys of a join, if it waits for them.

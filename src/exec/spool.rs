@@ -10,13 +10,13 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::Result;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::NamedTempFile;
+
+use super::leaf::streamed;
 
 /// The memory that the statement's pool has left.
 pub(crate) fn free_memory(context: &TaskContext) -> usize {
@@ -117,27 +117,7 @@ impl Spool {
     /// A plan that returns these rows in at most this many partitions.
     pub fn plan(self: &Arc<Self>, partitions: usize) -> Result<Arc<dyn ExecutionPlan>> {
         let step = partitions.min(self.memory.len()).max(1);
-        let shares = (0..step).map(|first| Arc::new(Share { spool: Arc::clone(self), first, step }) as _).collect();
-        Ok(Arc::new(StreamingTableExec::try_new(Arc::clone(&self.schema), shares, None, [], false, None)?))
-    }
-}
-
-#[derive(Debug)]
-struct Share {
-    spool: Arc<Spool>,
-    first: usize,
-    step: usize,
-}
-
-impl PartitionStream for Share {
-    fn schema(&self) -> &SchemaRef {
-        &self.spool.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        Box::pin(RecordBatchStreamAdapter::new(
-            Arc::clone(self.schema()),
-            futures::stream::iter(self.spool.share(self.first, self.step)),
-        ))
+        let spool = Arc::clone(self);
+        streamed(&self.schema, step, None, move |first, _| stream::iter(spool.share(first, step)).boxed())
     }
 }

@@ -31,6 +31,8 @@ const SPLIT_SHARE: f64 = 0.04;
 const MAX_RANGE_SHARE: f64 = 0.9;
 /// A driver that keeps a whole result in memory reads more rows than this in pages.
 const PAGED_ROWS: f64 = 100_000.0;
+/// So many rows take less time than a round trip to a distant source.
+const FEW_ROWS: f64 = 50_000.0;
 
 /// One statement, or a few that must follow one another on a connection.
 pub(super) enum Job {
@@ -297,8 +299,9 @@ impl Chooser<'_> {
         let (scan, keys) = (self.scan, self.keys);
         let query = |select, layout| Job::Query { select: Box::new(select), layout, keys, own_keys: None };
         let rows = scan.rows * self.share;
+        let plain = if rows <= FEW_ROWS { Layout::Few } else { Layout::Rows };
         let (Relation::Table(table, alias), true) = (&self.select.from, scan.is_plain()) else {
-            return vec![query(self.select.clone(), Layout::Rows)];
+            return vec![query(self.select.clone(), plain)];
         };
         if scan.reader.buffers_results
             && (rows > PAGED_ROWS || keys == 0)
@@ -312,7 +315,7 @@ impl Chooser<'_> {
         let splits =
             self.exec.run.settings.pushdown && share >= SPLIT_SHARE && !self.uses_index && !scan.terms.is_empty();
         let Some(pages) = table.pages.filter(|pages| splits && pages.total > PAGES_PER_RANGE) else {
-            return vec![query(self.select.clone(), Layout::Rows)];
+            return vec![query(self.select.clone(), plain)];
         };
         // A range covers that part of every leaf. The last is open, so all rows are read whatever the size said.
         let wanted = (PAGES_PER_RANGE as f64 / share.clamp(0.25, 1.0)) * pages.largest_leaf as f64 / pages.total as f64;

@@ -9,15 +9,13 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::error::DataFusionError;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
 use crate::exec::blocking;
+use crate::exec::leaf::streamed;
 
 /// Work that makes the next rows.
 pub(super) type Part = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
@@ -61,37 +59,13 @@ impl TableProvider for FileTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
         let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let scan =
-            Scan { schema: Arc::new(self.schema.project(&columns)?), columns, contents: Arc::clone(&self.contents) };
-        Ok(Arc::new(StreamingTableExec::try_new(
-            Arc::clone(&scan.schema),
-            vec![Arc::new(scan)],
-            None,
-            [],
-            false,
-            limit,
-        )?))
-    }
-}
-
-#[derive(Debug)]
-struct Scan {
-    schema: SchemaRef,
-    columns: Vec<usize>,
-    contents: Arc<dyn Contents>,
-}
-
-impl PartitionStream for Scan {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let parts = stream::try_unfold(Arc::clone(&self.contents).parts(self.columns.clone()), |mut parts| {
-            blocking(move || Ok(parts.next().transpose()?.map(|part| (part, parts))))
-        });
-        let batches = parts.map_ok(blocking).try_buffered(context.session_config().target_partitions());
-        let batches = batches.map_err(DataFusionError::from);
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.boxed()))
+        let (schema, contents) = (Arc::new(self.schema.project(&columns)?), Arc::clone(&self.contents));
+        streamed(&schema, 1, limit, move |_, context| {
+            let parts = stream::try_unfold(Arc::clone(&contents).parts(columns.clone()), |mut parts| {
+                blocking(move || Ok(parts.next().transpose()?.map(|part| (part, parts))))
+            });
+            let batches = parts.map_ok(blocking).try_buffered(context.session_config().target_partitions());
+            batches.map_err(DataFusionError::from).boxed()
+        })
     }
 }

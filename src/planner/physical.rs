@@ -17,6 +17,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use super::keyed_join::KeyedJoin;
 use super::push::has_subquery;
 use super::remote_scan::RemoteScan;
+use crate::exec::few_groups;
 use crate::exec::join::{JoinSpec, KeyedJoinExec};
 use crate::exec::run::Run;
 use crate::exec::scan::RemoteScanExec;
@@ -26,9 +27,8 @@ pub(crate) async fn physical_plan(
     state: &SessionState,
     run: &Arc<Run>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Operators(Arc::clone(run)))])
-        .create_physical_plan(plan, state)
-        .await
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Operators(Arc::clone(run)))]);
+    few_groups::install(planner.create_physical_plan(plan, state).await?)
 }
 
 struct Operators(Arc<Run>);

@@ -166,6 +166,11 @@ async fn sampled_size(filter: &Filter, sizes: &Sizes, state: &SessionState) -> O
 async fn remote_size(mut scan: RemoteScan, settled: bool) -> crate::Result<RemoteScan> {
     let (reader, table) = (Arc::clone(&scan.reader), scan.table().cloned());
     let Ok(select) = scan.statement() else { return Ok(scan) };
+    let is_whole = select.filters.is_empty() && scan.is_plain();
+    // A table whose pages were just counted is as large as the source's planner would say.
+    if is_whole && table.as_ref().is_some_and(|table| table.pages.is_some() && table.rows.is_some()) {
+        return Ok(scan);
+    }
     let mut link = reader.lease().await?;
     let estimate = reader
         .dialect
@@ -173,7 +178,6 @@ async fn remote_size(mut scan: RemoteScan, settled: bool) -> crate::Result<Remot
         .estimate(&mut link, &select, table.as_deref())
         .await
         .map_err(|error| reader.failure(error))?;
-    let is_whole = select.filters.is_empty() && scan.is_plain();
     let mut guessed_share = scan.rows / scan.sizes.first().map_or(scan.rows, |(_, rows)| rows.max(1.0));
     if let Some(estimate) = estimate {
         if estimate.sees_filters {

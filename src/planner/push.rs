@@ -21,7 +21,7 @@ use super::allow::{Allow, KeptLocal, differs};
 use super::remote_scan::{Body, RemoteScan, recorded_rows};
 use super::size::selectivity;
 use super::term::Term;
-use crate::catalog::remote::{Origin, RemoteTable};
+use crate::catalog::remote::{Origin, RemoteTable, Unscanned};
 use crate::exec::run::Run;
 use crate::semantics::ranges;
 use crate::store::provider::StoredTable;
@@ -63,7 +63,9 @@ fn table(node: TableScan, run: &Run) -> Result<LogicalPlan> {
         return Ok(StoredTable { scan: run.next_id(), blocks_read: Arc::default(), ..stored }.scanned_by(&node));
     }
     let provider = source_as_provider(&node.source)?;
-    let Some(remote) = provider.downcast_ref::<RemoteTable>() else { return Ok(LogicalPlan::TableScan(node)) };
+    let Some(Unscanned { schema, table: remote }) = provider.downcast_ref::<Unscanned<RemoteTable>>() else {
+        return Ok(LogicalPlan::TableScan(node));
+    };
     let id = run.next_id();
     let (body, table) = match &remote.origin {
         Origin::Table(table) => {
@@ -71,7 +73,7 @@ fn table(node: TableScan, run: &Run) -> Result<LogicalPlan> {
         }
         Origin::Verbatim { sql, .. } => (Body::Verbatim(Arc::clone(sql)), None),
     };
-    let described = remote.origin.columns().iter().zip(remote.schema.fields()).enumerate();
+    let described = remote.origin.columns().iter().zip(schema.fields()).enumerate();
     let term = |(n, (column, field)): (usize, (_, &arrow::datatypes::FieldRef))| {
         Term::column(column, Alias(id), field.data_type(), table.map(|table| (Arc::clone(table), n)))
     };
@@ -81,7 +83,7 @@ fn table(node: TableScan, run: &Run) -> Result<LogicalPlan> {
         label: node.table_name.table().to_owned(),
         body,
         terms: described.map(term).collect(),
-        schema: Arc::new(DFSchema::try_from_qualified_schema(node.table_name, &remote.schema)?),
+        schema: Arc::new(DFSchema::try_from_qualified_schema(node.table_name, schema)?),
         open: run.settings.pushdown && table.is_some(),
         grouped: false,
         large: remote.large,

@@ -57,6 +57,12 @@ impl Total {
     }
 }
 
+/// The type of a sum that is under way.
+fn state_type(input: &DataType) -> DataType {
+    let scale = Digits::of(input).map_or(0, |digits| digits.scale);
+    Digits { whole: 76 - scale, scale }.data_type()
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct TotalFunction {
     total: Total,
@@ -70,8 +76,7 @@ impl TotalFunction {
     }
 
     fn totals(&self, args: &AccumulatorArgs) -> Totals {
-        let scale = Digits::of(args.expr_fields[0].data_type()).map_or(0, |digits| digits.scale);
-        let (state, result) = (Digits { whole: 76 - scale, scale }.data_type(), args.return_field.data_type().clone());
+        let (state, result) = (state_type(args.expr_fields[0].data_type()), args.return_field.data_type().clone());
         Totals { total: self.total, state, result, groups: Vec::new() }
     }
 }
@@ -106,13 +111,11 @@ impl AggregateUDFImpl for TotalFunction {
         if let Some(stock) = self.stock(input) {
             return stock.state_fields(args);
         }
-        let scale = Digits::of(input).map_or(0, |digits| digits.scale);
-        let sum = Digits { whole: 76 - scale, scale }.data_type();
         let field = |part, data_type| Arc::new(Field::new(format_state_name(args.name, part), data_type, true));
         Ok(if args.is_distinct {
             vec![field("values", DataType::new_list(input.clone(), true))]
         } else {
-            vec![field("sum", sum), field("count", DataType::Int64)]
+            vec![field("sum", state_type(input)), field("count", DataType::Int64)]
         })
     }
 

@@ -18,7 +18,7 @@ use super::names::{Headings, internal_names};
 use super::provider::Planning;
 use super::references::{self, Reference, Target};
 use super::{Options, QueryText, expression};
-use crate::catalog::remote::{Origin, RemoteTable};
+use crate::catalog::remote::{Origin, RemoteTable, Unscanned};
 use crate::catalog::source::Source;
 use crate::catalog::{self, Catalog, Key, Kind, Object, Role, system};
 use crate::exec::run::Run;
@@ -282,7 +282,7 @@ impl Binder<'_> {
         let spelled: Fields = spelled.collect();
         headings.add_table(&reference.alias, &spelled);
         let schema = Arc::new(Schema::new(internal(&spelled, zone)));
-        Ok(scan(label, Arc::new(RemoteTable { reader, origin, schema, large: reference.large }))?)
+        Ok(scan(label, Arc::new(Unscanned { schema, table: RemoteTable { reader, origin, large: reference.large } }))?)
     }
 }
 

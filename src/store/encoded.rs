@@ -20,8 +20,9 @@ use arrow::ipc::{Block, MetadataVersion};
 use memmap2::Mmap;
 use parking_lot::Mutex;
 
-use super::Id;
 use super::folder::{Folder, Staged};
+use super::segment::Bounds;
+use super::{Id, narrow};
 use crate::{Error, Result};
 
 const PAGE_BYTES: usize = 16 << 10;
@@ -38,8 +39,9 @@ pub(super) struct Encoded {
     pub bytes: Result<Buffer>,
     pub checksums: Vec<u32>,
     checked: Vec<AtomicBool>,
-    schema: SchemaRef,
-    blocks: OnceLock<Result<Vec<Block>>>,
+    pub schema: SchemaRef,
+    /// The columns as the file has them, and the places of its blocks.
+    footer: OnceLock<Result<(SchemaRef, Vec<Block>)>>,
     state: Mutex<State>,
 }
 
@@ -78,10 +80,11 @@ impl<W: Write> Write for Summing<W> {
     }
 }
 
-fn encode(out: impl Write, schema: &SchemaRef, blocks: &[RecordBatch]) -> Result<Vec<u32>, ArrowError> {
+fn encode(out: impl Write, blocks: &[RecordBatch], bounds: &[Option<Bounds>]) -> Result<Vec<u32>, ArrowError> {
+    let (schema, mut blocks) = narrow::narrowed(blocks, bounds);
     let mut out = Summing { out, page: crc32fast::Hasher::new(), written: 0, checksums: Vec::new() };
-    let mut writer = FileWriter::try_new(&mut out, schema)?;
-    blocks.iter().try_for_each(|block| writer.write(block))?;
+    let mut writer = FileWriter::try_new(&mut out, &schema)?;
+    blocks.try_for_each(|block| writer.write(&block?))?;
     writer.finish()?;
     drop(writer);
     out.flush()?;
@@ -122,14 +125,15 @@ impl Encoded {
         schema: &SchemaRef,
     ) -> Self {
         let checked = checksums.iter().map(|_| AtomicBool::new(false)).collect();
-        let (schema, blocks, state) = (Arc::clone(schema), OnceLock::new(), Mutex::new(State::Committed));
-        Self { file, path, bytes, checksums, checked, schema, blocks, state }
+        let (schema, footer, state) = (Arc::clone(schema), OnceLock::new(), Mutex::new(State::Committed));
+        Self { file, path, bytes, checksums, checked, schema, footer, state }
     }
 
-    pub fn write(id: Id, schema: &SchemaRef, blocks: &[RecordBatch], folder: &Folder) -> Result<Self> {
+    pub fn write(id: Id, blocks: &[RecordBatch], bounds: &[Option<Bounds>], folder: &Folder) -> Result<Self> {
+        let schema = blocks[0].schema_ref();
         if blocks.iter().map(|block| farjoin_connector::used_bytes(block) + 512).sum::<usize>() <= INLINE_BYTES {
             let mut bytes = Vec::new();
-            let checksums = encode(&mut bytes, schema, blocks)?;
+            let checksums = encode(&mut bytes, blocks, bounds)?;
             return Ok(Self {
                 state: Mutex::new(State::Staged(None)),
                 ..Self::inline(&bytes, checksums, schema, folder)
@@ -138,7 +142,7 @@ impl Encoded {
         let (staged, file) = folder.stage(id)?;
         let failed = |error: io::Error| Error::file(&staged.path, error);
         let checksums =
-            encode(BufWriter::with_capacity(1 << 20, &file), schema, blocks).map_err(|error| match error {
+            encode(BufWriter::with_capacity(1 << 20, &file), blocks, bounds).map_err(|error| match error {
                 ArrowError::IoError(_, error) => failed(error),
                 other => other.into(),
             })?;
@@ -191,22 +195,25 @@ impl Encoded {
         data.child_data().iter().try_for_each(|child| self.check_array(bytes, child))
     }
 
-    fn footer(&self, bytes: &Buffer) -> Result<Vec<Block>> {
+    fn footer(&self, bytes: &Buffer) -> Result<(SchemaRef, Vec<Block>)> {
         let (rest, trailer) = bytes.split_last_chunk().ok_or_else(|| damaged(&self.path))?;
         self.check(bytes, rest.len(), trailer.len())?;
         let start = rest.len() - read_footer_length(*trailer)?;
         self.check(bytes, start, rest.len() - start)?;
         let footer = arrow::ipc::root_as_footer(&rest[start..]).map_err(|_| damaged(&self.path))?;
-        Ok(footer.recordBatches().into_iter().flatten().copied().collect())
+        let schema = arrow::ipc::convert::fb_to_schema(footer.schema().ok_or_else(|| damaged(&self.path))?);
+        Ok((narrow::schema_in(&schema, &self.schema), footer.recordBatches().into_iter().flatten().copied().collect()))
     }
 
+    /// Some columns of a block, as [narrow] as the file has them.
     pub fn read(&self, block: usize, columns: &[usize]) -> Result<RecordBatch> {
         let bytes = self.bytes.as_ref().map_err(Error::clone)?;
-        let block = self.blocks.get_or_init(|| self.footer(bytes)).as_ref().map_err(Error::clone)?[block];
+        let (schema, blocks) = self.footer.get_or_init(|| self.footer(bytes)).as_ref().map_err(Error::clone)?;
+        let block = blocks[block];
         let [start, header, body] = [block.offset(), block.metaDataLength().into(), block.bodyLength()]
             .map(|number| usize::try_from(number).unwrap_or_default());
         self.check(bytes, start, header)?;
-        let decoder = FileDecoder::new(Arc::clone(&self.schema), MetadataVersion::V5)
+        let decoder = FileDecoder::new(Arc::clone(schema), MetadataVersion::V5)
             .with_projection(columns.to_vec())
             .with_require_alignment(true);
         // SAFETY: we wrote these arrays, and no value is read before its bytes are known to be those that we wrote.

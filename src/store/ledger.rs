@@ -22,7 +22,8 @@ use super::{Folder, Id, Layout, Part, SortKey, Table};
 use crate::Error;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"FJDB");
-const FORMAT_VERSION: i32 = 1;
+/// Format 1 has no [narrowed](super::narrow) columns, and so reads as this one. Its next commit raises it.
+const FORMAT_VERSION: i32 = 2;
 /// A commit holds the write lock only while it writes its few rows.
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -142,9 +143,9 @@ impl Ledger {
             found = identity(connection)?;
         }
         match found {
-            (APPLICATION_ID, FORMAT_VERSION, _, mode) if mode == "wal" => Ok(()),
+            (APPLICATION_ID, 1..=FORMAT_VERSION, _, mode) if mode == "wal" => Ok(()),
             // Changing the mode does not wait for a lock, as other statements do.
-            (APPLICATION_ID, FORMAT_VERSION, ..) => loop {
+            (APPLICATION_ID, 1..=FORMAT_VERSION, ..) => loop {
                 match connection.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())) {
                     Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => {
                         std::thread::sleep(Duration::from_millis(5));
@@ -154,7 +155,7 @@ impl Ledger {
             },
             (APPLICATION_ID, newer, ..) => {
                 let problem = format!(
-                    "it has format {newer}, and this farjoin reads format {FORMAT_VERSION}; use a newer farjoin"
+                    "it has format {newer}, and this farjoin reads up to format {FORMAT_VERSION}; use a newer farjoin"
                 );
                 Err(Error::file(folder.catalog(), problem).into())
             }
@@ -285,6 +286,9 @@ impl Ledger {
                 transaction.prepare_cached("DELETE FROM deletions WHERE segment = ?")?.execute([id])?;
             }
             transaction.execute("UPDATE state SET version = version + 1, stamps = ?", [stamps])?;
+            if transaction.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? < FORMAT_VERSION {
+                transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
+            }
             let new = || after.values().filter_map(|part| part.segment.encoded()).filter(|encoded| encoded.is_staged());
             if new().any(|encoded| encoded.file.is_some()) {
                 self.folder.sync_segments()?;

@@ -23,7 +23,7 @@ use itertools::Itertools;
 use super::segment::Segment;
 use super::{Folder, Keys};
 use crate::exec::spool::SpoolWriter;
-use crate::exec::{blocking, grace};
+use crate::exec::{blocking, evaluated, grace};
 use crate::{Error, Result};
 
 pub(super) const MAX_RUN_BYTES: usize = 64 << 20;
@@ -51,7 +51,7 @@ pub(crate) fn evaluate<'a>(
     keys: impl IntoIterator<Item = &'a PhysicalExprRef>,
     batch: &RecordBatch,
 ) -> Result<Vec<ArrayRef>> {
-    keys.into_iter().map(|key| Ok(normalize_float_zero(&key.evaluate(batch)?.into_array(batch.num_rows())?))).collect()
+    Ok(evaluated(keys, batch)?.iter().map(normalize_float_zero).collect())
 }
 
 /// The rows that share their values, by position.
@@ -153,7 +153,7 @@ impl Loader {
     }
 
     fn sort_values(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.keys.order.iter().map(|(key, _)| Ok(key.evaluate(batch)?.into_array(batch.num_rows())?)).collect()
+        Ok(evaluated(self.keys.order.iter().map(|(key, _)| key), batch)?)
     }
 
     fn sort_order(&self, values: Vec<ArrayRef>) -> Result<UInt32Array> {

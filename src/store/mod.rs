@@ -9,6 +9,7 @@ mod folder;
 mod ledger;
 pub(crate) mod load;
 mod lookup;
+mod narrow;
 pub(crate) mod provider;
 mod prune;
 pub(crate) mod scan;

@@ -13,9 +13,9 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
@@ -25,6 +25,7 @@ use itertools::Itertools;
 use super::RowId;
 use super::provider::StoredTable;
 use super::prune::Wanted;
+use crate::exec::leaf;
 
 /// Partitions are kept whole only if no stream then has this many times its share of the rows.
 const MAX_SKEW: f64 = 1.25;
@@ -44,8 +45,7 @@ pub(crate) struct StoredScanExec {
 }
 
 fn properties(schema: SchemaRef, partitioning: Partitioning) -> Arc<PlanProperties> {
-    let equivalences = EquivalenceProperties::new(schema);
-    Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded))
+    leaf::properties(schema, partitioning, EmissionType::Incremental)
 }
 
 impl StoredScanExec {

@@ -11,7 +11,7 @@ use farjoin_connector::used_bytes;
 use itertools::Itertools;
 
 use super::encoded::Encoded;
-use super::{Folder, Id, new_id};
+use super::{Folder, Id, narrow, new_id};
 use crate::Result;
 
 /// A longer value is not kept as a bound.
@@ -86,10 +86,11 @@ impl Segment {
         let block_bytes = blocks.iter().map(|block| used_bytes(block) as u64).collect();
         let columns = 0..schema.fields().len();
         let (bounds, data) = match folder {
-            Some(folder) => (
-                columns.map(|column| bounds_of(&blocks, column).into()).collect(),
-                Data::Encoded(Encoded::write(id, &schema, &blocks, folder)?.into()),
-            ),
+            Some(folder) => {
+                let bounds = columns.map(|column| bounds_of(&blocks, column)).collect_vec();
+                let encoded = Encoded::write(id, &blocks, &bounds, folder)?;
+                (bounds.into_iter().map_into().collect(), Data::Encoded(encoded.into()))
+            }
             None => (columns.map(|_| OnceLock::new()).collect(), Data::Memory(blocks)),
         };
         Ok(Self::assemble(id, [block_rows, block_bytes], partition_values, bounds, data))
@@ -168,7 +169,10 @@ impl Segment {
     pub fn read(&self, block: usize, columns: &[usize]) -> Result<RecordBatch> {
         match &self.data {
             Data::Memory(blocks) => Ok(blocks[block].project(columns)?),
-            Data::Encoded(encoded) => encoded.read(block, columns),
+            Data::Encoded(encoded) => {
+                let least = |n: usize| Some(&self.bounds(columns[n])?.min);
+                Ok(narrow::widened(encoded.read(block, columns)?, block, encoded.schema.project(columns)?, least)?)
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use farjoin_connector::{Error as SourceError, Link, TableEntry};
 use farjoin_postgres::replication::catalog::{self as remote, Description};
-use farjoin_postgres::replication::{LogStream, Wire};
+use farjoin_postgres::replication::{Backlog, Feed, LogStream, Wire};
 
 use super::{amend, subscription};
 use crate::catalog::source::Source;
@@ -67,7 +67,8 @@ pub(super) async fn open(session: &Session, name: &str, source: &Source, link: &
     };
     let is_published = remote::published(link, &publication).await.map_err(failed)?.is_some();
     // A slot that is further on has let go of changes that are not here, as after a restore of this folder.
-    let continues = found.and_then(|found| found.confirmed).is_some_and(|confirmed| confirmed <= own.position);
+    let confirmed = found.and_then(|found| found.confirmed);
+    let continues = confirmed.is_some_and(|confirmed| confirmed <= own.position);
     let mut position = own.position;
     if !(continues && is_published && own.cluster == cluster && own.position <= end_of_log) {
         session.change(|catalog| forget_position(catalog, name)).await?;
@@ -90,5 +91,9 @@ pub(super) async fn open(session: &Session, name: &str, source: &Source, link: &
             |own: &mut Subscription| (own.position, own.cluster, own.failure) = (position, cluster.clone(), None);
         session.change(|catalog| amend(catalog, name, start)).await?;
     }
-    wire.start(&slot, &publication, position).await.map_err(failed)
+    let mut backlog = None;
+    if let Some(until) = Backlog::end(position, end_of_log).filter(|_| confirmed == Some(position)) {
+        backlog = source.pool.sibling().try_get(Arc::new(drop)).await.map(|link| Backlog { link, until });
+    }
+    Ok(LogStream::start(wire, Feed { slot, publication }, position, backlog))
 }

@@ -169,6 +169,17 @@ impl BatchBuilder {
         self.columns[column].push(cell).ok_or_else(|| misfit(self.schema.field(column), cell))
     }
 
+    /// As [`Self::push`], for text that need not be checked for UTF-8 again.
+    #[inline]
+    pub fn push_text(&mut self, column: usize, text: Option<&str>) -> Result<()> {
+        let Values::Text(values) = &mut self.columns[column] else {
+            return self.push(column, text.map_or(Cell::Null, |text| Cell::Text(text.as_bytes())));
+        };
+        self.bytes += text.map_or(0, str::len);
+        values.append_option(text);
+        Ok(())
+    }
+
     /// Ends this many rows, and returns a batch if one is full.
     pub fn end_rows(&mut self, rows: usize) -> Result<Option<RecordBatch>> {
         self.rows += rows;

@@ -46,6 +46,8 @@ pub struct Request {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     Rows,
+    /// So few rows are expected that a round trip costs more than they do.
+    Few,
     /// Column by column, which is worth it for many rows and possible for a bounded number.
     Packed,
     /// The user wrote the SQL.

@@ -86,6 +86,13 @@ impl Connection for PostgresConnection {
                 *column = cast.of(column.clone());
             }
         }
+        // On meeting a type that is not built in, the driver would wait for a query that is behind this one.
+        if layout == Layout::Few
+            && !self.is_farjoin
+            && schema.fields().iter().all(|field| cast(field.data_type()).is_some())
+        {
+            return Request { sql: self.dialect().print(&select), schema, layout };
+        }
         let packed =
             (layout == Layout::Packed && !self.is_farjoin).then(|| packed::columns(&select.columns, &schema)).flatten();
         let layout = if packed.is_some() { Layout::Packed } else { Layout::Rows };
@@ -95,6 +102,12 @@ impl Connection for PostgresConnection {
 
     fn fetch(&mut self, request: Request) -> Batches<'_> {
         let batches = async move {
+            if request.layout == Layout::Few {
+                // The driver takes two round trips over a COPY, as it prepares it first.
+                let rows = self.client.query_typed_raw(&request.sql, [] as [(i32, Type); 0]).await.map_err(failure)?;
+                let rows = rows.map(|row| row.and_then(|row| copy::row(&row)).map_err(failure));
+                return copy::batches(Box::pin(copy::framed(rows)), request.schema, Layout::Rows);
+            }
             let messages = Box::pin(self.client.copy_out(&request.sql).await.map_err(failure)?);
             copy::batches(messages.map(|message| message.map_err(failure)), request.schema, request.layout)
         };

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 use farjoin_connector::{BATCH_BYTES, BATCH_ROWS, Batches, Error, Layout, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
+use tokio_postgres::types::{FromSql, Type};
 
 use crate::decode::{Decoder, Input, Malformed};
 use crate::packed;
@@ -31,6 +32,37 @@ pub fn batches<'a>(
         Ok(reader.finish()?.map(|batch| (batch, (messages, reader))))
     });
     Ok(batches.boxed())
+}
+
+/// A query's row as COPY would have sent it.
+pub fn row(row: &tokio_postgres::Row) -> Result<Bytes, tokio_postgres::Error> {
+    let mut out = BytesMut::with_capacity(2 + row.raw_size_bytes());
+    out.put_i16(i16::try_from(row.len()).unwrap_or(i16::MAX));
+    for column in 0..row.len() {
+        let value = row.try_get::<_, Option<Raw>>(column)?.map(|Raw(bytes)| bytes);
+        out.put_i32(value.map_or(-1, |bytes| i32::try_from(bytes.len()).unwrap_or(i32::MAX)));
+        out.put_slice(value.unwrap_or_default());
+    }
+    Ok(out.freeze())
+}
+
+/// Such rows, between COPY's header and its trailer.
+pub fn framed(rows: impl Stream<Item = Result<Bytes>>) -> impl Stream<Item = Result<Bytes>> {
+    let [header, trailer] =
+        [[SIGNATURE, &[0; 8]].concat(), vec![0xff; 2]].map(|bytes| futures::stream::iter([Ok(bytes.into())]));
+    header.chain(rows).chain(trailer)
+}
+
+struct Raw<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Raw<'a> {
+    fn from_sql(_: &Type, bytes: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self(bytes))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
 }
 
 #[derive(PartialEq)]

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::records::{Block, Fault};
+use super::blocks::{Block, Fault};
+use super::records::Records;
 use crate::files::heading::{Cell, Heading, SAMPLE_RECORDS, is_value};
 use crate::files::options::ReadOptions;
 
@@ -20,10 +21,8 @@ pub(super) struct Layout {
 
 /// The first records, up to any that is malformed.
 fn sample(block: &Block, delimiter: u8, skip: usize) -> Result<Vec<Vec<Cell<'_>>>, Fault> {
-    let (mut records, mut cells) = (block.records(delimiter)?, Vec::new());
-    Ok(std::iter::from_fn(|| records.next(&mut cells).ok()?.then(|| cells.clone()))
-        .take(skip + SAMPLE_RECORDS)
-        .collect())
+    let mut records = Records::new(block, delimiter)?;
+    Ok(std::iter::from_fn(|| records.next().ok()?).take(skip + SAMPLE_RECORDS).collect())
 }
 
 /// The usual number of cells, and how many records have it.
@@ -58,7 +57,7 @@ impl Layout {
         let (_, delimiter, records) = best.expect("there is always a candidate");
         let Some(Heading { skip, has_header, names }) = Heading::find(&records, usual_width(&records).0, options)
         else {
-            first.records(delimiter)?.next(&mut Vec::new())?;
+            Records::new(first, delimiter)?.next()?;
             return Err(Fault { line: 1, problem: "the file has no header and no rows".to_owned() });
         };
         let spaced = has_header

@@ -1,5 +1,6 @@
 //! Delimited text. One pass over the whole file checks its rows and finds its types, and a scan then reads it again.
 
+mod blocks;
 mod layout;
 mod records;
 mod typing;
@@ -9,17 +10,17 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use farjoin_connector::BatchBuilder;
+use farjoin_connector::{BatchBuilder, Cell};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::heading::Cell;
 use super::options::ReadOptions;
 use super::table::{Contents, FileTable, Part, Parts};
 use crate::exec::run::Run;
 use crate::{Error, Result};
+use blocks::{Block, Fault};
 use layout::Layout;
-use records::{Block, Fault, Records};
+use records::Records;
 use typing::Evidence;
 pub(super) use typing::Reading;
 
@@ -32,7 +33,7 @@ struct CsvFile {
 
 impl CsvFile {
     fn open(path: PathBuf, given: &Arc<ReadOptions>) -> Result<Self> {
-        let first = records::blocks(super::text(&path, given.encoding)?, given.delimiter.unwrap_or(b',')).next();
+        let first = blocks::blocks(super::text(&path, given.encoding)?, given.delimiter.unwrap_or(b',')).next();
         let first = first.ok_or_else(|| Error::file(&path, "the file is empty"))?;
         let layout = first.and_then(|first| Layout::detect(&first, given));
         Ok(Self { layout: layout.map_err(|fault| Error::file(&path, fault))?, path, given: Arc::clone(given) })
@@ -41,43 +42,33 @@ impl CsvFile {
     /// Each block, with the records to skip in it.
     fn blocks(&self) -> Result<impl Iterator<Item = (Result<Block, Fault>, usize)> + Send + use<>> {
         let skips = std::iter::once(self.layout.skip).chain(std::iter::repeat(0));
-        Ok(records::blocks(super::text(&self.path, self.given.encoding)?, self.layout.delimiter).zip(skips))
+        Ok(blocks::blocks(super::text(&self.path, self.given.encoding)?, self.layout.delimiter).zip(skips))
     }
 
-    fn each_row(
+    /// Brings a block's rows to hand some at a time, and returns their number.
+    fn read(
         &self,
         block: Result<Block, Fault>,
         skip: usize,
-        mut each: impl FnMut(&[Cell], &Records) -> Result<(), Fault>,
+        mut each: impl FnMut(&Records) -> Result<(), Fault>,
     ) -> Result<usize> {
         let read = || {
-            let block = block?;
-            let (mut records, mut cells, mut count) = (block.records(self.layout.delimiter)?, Vec::new(), 0);
-            let width = self.layout.names.len();
-            while records.next(&mut cells)? {
-                count += 1;
-                if count <= skip {
-                    continue;
-                } else if cells.len() < width || cells[width..].iter().any(Option::is_some) {
-                    let fix = "if the file is sound, name its delimiter or the rows to skip in read_csv()";
-                    return Err(
-                        records.fault(format!("it has {} cells where the first row has {width}; {fix}", cells.len()))
-                    );
-                }
+            let (block, width, mut count) = (block?, self.layout.names.len(), 0);
+            let mut records = Records::new(&block, self.layout.delimiter)?;
+            (0..skip).try_for_each(|_| records.next().map(drop))?;
+            while let rows @ 1.. = records.next_rows(width)? {
                 if self.layout.spaced {
-                    let unspaced = |text: &str| {
-                        Some(text.strip_prefix(' ').unwrap_or(text).to_owned()).filter(|text| !text.is_empty())
-                    };
-                    cells[1..].iter_mut().for_each(|cell| *cell = cell.as_deref().and_then(unspaced).map(Into::into));
+                    records.unspace(width);
                 }
                 if let Some(null) = &self.given.null {
-                    cells.iter_mut().filter(|cell| cell.as_deref() == Some(null)).for_each(|cell| *cell = None);
+                    records.take_for_null(null);
                 }
-                each(&cells[..width], &records)?;
+                each(&records)?;
+                count += rows;
             }
-            Ok(count.saturating_sub(skip))
+            Ok(count)
         };
-        read().map_err(|fault| Error::file(&self.path, fault))
+        read().map_err(|fault: Fault| Error::file(&self.path, fault))
     }
 
     fn inspect(&self, run: &Run) -> Result<(usize, Vec<Evidence>)> {
@@ -85,15 +76,13 @@ impl CsvFile {
         let work = || {
             let (mut rows, mut columns) = (0, vec![Evidence::default(); self.layout.names.len()]);
             while let Some((number, (block, skip))) = { blocks.lock().next() } {
-                let note = |cells: &[Cell], records: &Records| {
-                    columns
-                        .iter_mut()
-                        .zip(cells)
-                        .for_each(|(column, cell)| column.add(cell.as_deref().unwrap_or_default(), || records.line()));
+                let note = |records: &Records| {
+                    for (n, column) in columns.iter_mut().enumerate() {
+                        column.add(records.column(n, self.layout.names.len()), |row| records.line(row));
+                    }
                     Ok(())
                 };
-                let read =
-                    run.check().and_then(|()| self.each_row(block, skip, note)).map_err(|error| (number, error))?;
+                let read = run.check().and_then(|()| self.read(block, skip, note)).map_err(|error| (number, error))?;
                 run.handles.meter.note(|done| done.rows_inspected += read);
                 rows += read;
             }
@@ -196,24 +185,25 @@ impl CsvFiles {
     ) -> Result<RecordBatch> {
         let schema = Arc::new(self.schema.project(columns)?);
         let mut builder = BatchBuilder::new(Arc::clone(&schema));
-        let ways = columns
-            .iter()
-            .zip(schema.fields())
-            .map(|(n, field)| (*n, *field.data_type() == DataType::Utf8, self.readings[*n]));
-        let ways = ways.collect_vec();
-        let rows = file.each_row(block, skip, |cells, records| {
-            use farjoin_connector::Cell::{Null, Text};
-            for (n, (column, is_text, reading)) in ways.iter().enumerate() {
-                let pushed = match cells[*column].as_deref().map(|text| if *is_text { text } else { text.trim_ascii() })
-                {
-                    None => builder.push(n, Null),
-                    Some("") if !is_text => builder.push(n, Null),
-                    Some(text) if let Some(plain) = reading.and_then(|reading| reading.plain(text)) => {
-                        builder.push(n, Text(plain.as_bytes()))
-                    }
-                    Some(text) => builder.push(n, Text(text.as_bytes())),
+        let rows = file.read(block, skip, |records| {
+            for (n, (column, field)) in columns.iter().zip(schema.fields()).enumerate() {
+                let (mut cells, reading) = (records.column(*column, self.readings.len()), self.readings[*column]);
+                let mut row = 0;
+                let pushed = if *field.data_type() == DataType::Utf8 {
+                    cells.try_for_each(|cell| builder.push_text(n, cell).map(|()| row += 1))
+                } else {
+                    cells.try_for_each(|cell| {
+                        match cell.map(str::trim_ascii).filter(|text| !text.is_empty()) {
+                            None => builder.push(n, Cell::Null),
+                            Some(text) if let Some(plain) = reading.and_then(|reading| reading.plain(text)) => {
+                                builder.push_text(n, Some(&plain))
+                            }
+                            Some(text) => builder.push(n, Cell::Text(text.as_bytes())),
+                        }
+                        .map(|()| row += 1)
+                    })
                 };
-                pushed.map_err(|error| records.fault(error.to_string()))?;
+                pushed.map_err(|error| Fault { line: records.line(row), problem: error.to_string() })?;
             }
             Ok(())
         })?;

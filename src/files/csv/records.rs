@@ -1,183 +1,198 @@
-//! Cuts delimited text into blocks of whole records, and records into cells.
+//! Cuts a block into records and cells.
+//!
+//! A few thousand cells are found at a time, and then read column by column, while they are in the cache.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::ops::Range;
 
+use super::blocks::{Block, Fault, lines_in};
 use crate::files::heading::Cell;
 
-const BLOCK_BYTES: u64 = 1 << 20;
-/// A longer record is taken for a quote that was never closed.
-const MAX_RECORD_BYTES: usize = 256 << 20;
+/// Where a cell's text is.
+type Span = Range<usize>;
 
-/// What is wrong, and on which line.
-#[derive(Debug, thiserror::Error)]
-#[error("line {line}: {problem}")]
-pub(super) struct Fault {
-    pub line: usize,
-    pub problem: String,
+/// A cell in which nothing at all was written.
+const ABSENT: Span = usize::MAX..usize::MAX;
+const CELLS_AT_ONCE: usize = 4096;
+
+/// The places of delimiters and line ends, found for 64 bytes at a time.
+struct Ends<'a> {
+    bytes: &'a [u8],
+    delimiter: u8,
+    /// The end of the bytes that `marks` has a bit for.
+    until: usize,
+    marks: u64,
 }
 
-pub(super) struct Block {
-    bytes: Vec<u8>,
-    first_line: usize,
-}
-
-fn lines_in(bytes: &[u8]) -> usize {
-    let count = |byte| memchr::memchr_iter(byte, bytes).count();
-    Some(count(b'\n')).filter(|lines| *lines > 0).unwrap_or_else(|| count(b'\r'))
-}
-
-impl Block {
-    pub fn records(&self, delimiter: u8) -> Result<Records<'_>, Fault> {
-        let text = std::str::from_utf8(&self.bytes).map_err(|error| Fault {
-            line: self.first_line + lines_in(&self.bytes[..error.valid_up_to()]),
-            problem: "it is not UTF-8; name the encoding, as in read_csv(path, encoding => 'windows-1252')".to_owned(),
-        })?;
-        Ok(Records { text, at: 0, start: 0, delimiter, first_line: self.first_line })
-    }
-}
-
-/// Reads blocks that end between records.
-pub(super) fn blocks(mut text: impl Read, delimiter: u8) -> impl Iterator<Item = Result<Block, Fault>> {
-    let (mut bytes, mut line, mut ended) = (Vec::new(), 1, false);
-    std::iter::from_fn(move || {
-        while !ended {
-            let fault = |problem: String| Some(Err(Fault { line, problem }));
-            let wanted = BLOCK_BYTES.max(bytes.len() as u64);
-            bytes.reserve(usize::try_from(wanted).unwrap_or_default());
-            ended = true;
-            let end = match text.by_ref().take(wanted).read_to_end(&mut bytes) {
-                Err(error) => return fault(error.to_string()),
-                Ok(_) if bytes.len() > MAX_RECORD_BYTES => {
-                    return fault("a record is over 256 MB long; is a quote never closed?".to_owned());
-                }
-                Ok(read) if (read as u64) < wanted => bytes.len(),
-                Ok(_) => {
-                    ended = false;
-                    last_record_end(&bytes, delimiter)
-                }
-            };
-            if end > 0 {
-                let rest = bytes.split_off(end);
-                let block = Block { bytes: std::mem::replace(&mut bytes, rest), first_line: line };
-                line += lines_in(&block.bytes);
-                return Some(Ok(block));
-            }
+impl Ends<'_> {
+    fn look_from(&mut self, at: usize) {
+        let (rest, mut last) = (&self.bytes[at.min(self.bytes.len())..], [b'\n'; 64]);
+        let window = rest.first_chunk().unwrap_or_else(|| {
+            last[..rest.len()].copy_from_slice(rest);
+            &last
+        });
+        let mut flags = [0; 64];
+        for (flag, byte) in flags.iter_mut().zip(window) {
+            *flag = u8::from((*byte == self.delimiter) | (*byte == b'\n') | (*byte == b'\r'));
         }
-        None
-    })
-}
-
-fn last_record_end(bytes: &[u8], delimiter: u8) -> usize {
-    // A carriage return at the very end may be half of a line end.
-    let line_end = |from: usize, to: usize| {
-        memchr::memrchr2(b'\n', b'\r', &bytes[from..to])
-            .map(|at| from + at + 1)
-            .filter(|end| bytes[end - 1] == b'\n' || *end < bytes.len())
-    };
-    let (mut end, mut outside_from) = (0, Some(0));
-    for quote in memchr::memchr_iter(b'"', bytes) {
-        outside_from = match outside_from {
-            None => Some(quote + 1),
-            // A quote opens only at the start of a cell, or as the second of a pair.
-            Some(from)
-                if quote == from || matches!(bytes[quote - 1], b'\n' | b'\r') || bytes[quote - 1] == delimiter =>
-            {
-                end = line_end(from, quote).unwrap_or(end);
-                None
-            }
-            outside => outside,
-        };
+        // The product gathers the lowest bit of each of eight bytes in its highest byte.
+        let bits = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        self.marks = flags.as_chunks().0.iter().rev().fold(0, |marks, eight| marks << 8 | bits(eight));
+        self.until = at + 64;
     }
-    outside_from.and_then(|from| line_end(from, bytes.len())).unwrap_or(end)
-}
 
-/// Looks at eight bytes at a time. Most cells are too short for a call to `memchr` to pay.
-#[inline(always)]
-fn cell_length(bytes: &[u8], delimiter: u8) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (n, word) in words.iter().enumerate() {
-        // The lowest bit that this sets is in the first byte that equals `byte`.
-        let marks = |byte: u8| {
-            let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
-            differences.wrapping_sub(ONES) & !differences & (ONES << 7)
-        };
-        if let ends @ 1.. = marks(delimiter) | marks(b'\n') | marks(b'\r') {
-            return n * 8 + ends.trailing_zeros() as usize / 8;
+    /// The end of the text counts as a line end.
+    #[inline(always)]
+    fn next(&mut self) -> usize {
+        while self.marks == 0 {
+            self.look_from(self.until);
         }
+        let end = self.until - 64 + self.marks.trailing_zeros() as usize;
+        self.marks &= self.marks - 1;
+        end
     }
-    words.len() * 8 + rest.iter().take_while(|byte| ![delimiter, b'\n', b'\r'].contains(byte)).count()
+
+    /// The first at or after `from`.
+    fn next_from(&mut self, from: usize) -> usize {
+        match (from + 64).checked_sub(self.until) {
+            Some(passed @ ..64) => self.marks &= u64::MAX << passed,
+            _ => self.look_from(from),
+        }
+        self.next()
+    }
 }
 
 pub(super) struct Records<'a> {
-    text: &'a str,
-    at: usize,
-    start: usize,
-    delimiter: u8,
+    source: &'a str,
+    /// The source, and after it the cells whose doubled quotes were made single.
+    text: Cow<'a, str>,
     first_line: usize,
+    at: usize,
+    ends: Ends<'a>,
+    /// The cells of the records that are at hand, and where each record starts.
+    cells: Vec<Span>,
+    starts: Vec<usize>,
 }
 
 impl<'a> Records<'a> {
-    /// The line on which the latest record starts.
-    pub fn line(&self) -> usize {
-        self.first_line + lines_in(&self.text.as_bytes()[..self.start])
+    pub fn new(block: &'a Block, delimiter: u8) -> Result<Self, Fault> {
+        let source = block.text()?;
+        let ends = Ends { bytes: source.as_bytes(), delimiter, until: 0, marks: 0 };
+        let (cells, starts) = Default::default();
+        Ok(Self { source, text: source.into(), first_line: block.first_line, at: 0, ends, cells, starts })
     }
 
-    pub fn fault(&self, problem: impl Into<String>) -> Fault {
-        Fault { line: self.line(), problem: problem.into() }
+    /// The line on which a row that is at hand starts.
+    pub fn line(&self, row: usize) -> usize {
+        self.first_line + lines_in(&self.source.as_bytes()[..self.starts[row]])
     }
 
-    /// Reads the next record that has anything in it, and says whether there was one.
-    pub fn next(&mut self, cells: &mut Vec<Cell<'a>>) -> Result<bool, Fault> {
-        let bytes = self.text.as_bytes();
+    /// A fault in the latest record.
+    fn fault(&self, problem: impl Into<String>) -> Fault {
+        Fault { line: self.line(self.starts.len() - 1), problem: problem.into() }
+    }
+
+    /// The next record, however wide it is.
+    pub fn next(&mut self) -> Result<Option<Vec<Cell<'static>>>, Fault> {
+        self.cells.clear();
+        self.starts.clear();
+        let owned = |this: &Self, span: &Span| this.text.get(span.clone()).map(|text| text.to_owned().into());
+        Ok(self.add_record()?.then(|| self.cells.iter().map(|span| owned(self, span)).collect()))
+    }
+
+    /// Brings the next rows to hand, and returns their number.
+    pub fn next_rows(&mut self, width: usize) -> Result<usize, Fault> {
+        self.cells.clear();
+        self.starts.clear();
+        while self.cells.len().max(self.starts.len()) < CELLS_AT_ONCE && self.add_record()? {
+            let end = self.starts.len() * width;
+            if self.cells.get(end..).is_none_or(|further| further.iter().any(|span| *span != ABSENT)) {
+                let fix = "if the file is sound, name its delimiter or the rows to skip in read_csv()";
+                let found = self.cells.len() + width - end;
+                return Err(self.fault(format!("it has {found} cells where the first row has {width}; {fix}")));
+            }
+            self.cells.truncate(end);
+        }
+        Ok(self.starts.len())
+    }
+
+    /// One column of the rows that are at hand.
+    #[inline]
+    pub fn column(&self, column: usize, width: usize) -> impl Iterator<Item = Option<&str>> {
+        let text = &*self.text;
+        self.cells.chunks_exact(width).map(move |row| text.get(row[column].clone()))
+    }
+
+    /// Takes the blank from the start of each cell that follows a delimiter.
+    pub fn unspace(&mut self, width: usize) {
+        for span in self.cells.chunks_exact_mut(width).flat_map(|row| &mut row[1..]) {
+            match self.text.get(span.clone()) {
+                Some("" | " ") => *span = ABSENT,
+                Some(text) if text.starts_with(' ') => span.start += 1,
+                _ => {}
+            }
+        }
+    }
+
+    pub fn take_for_null(&mut self, null: &str) {
+        self.cells
+            .iter_mut()
+            .filter(|span| self.text.get(Span::clone(span)) == Some(null))
+            .for_each(|span| *span = ABSENT);
+    }
+
+    /// Adds the next record that has anything in it, and says whether there was one.
+    #[inline]
+    fn add_record(&mut self) -> Result<bool, Fault> {
+        let (bytes, first) = (self.source.as_bytes(), self.cells.len());
         while self.at < bytes.len() {
-            self.start = self.at;
-            cells.clear();
+            self.starts.push(self.at);
+            let mut at = self.at;
             loop {
-                let cell = if bytes.get(self.at) == Some(&b'"') {
-                    Some(self.quoted()?)
+                let (span, end) = if bytes.get(at) == Some(&b'"') {
+                    self.quoted(at + 1)?
                 } else {
-                    Some(self.plain()).filter(|text| !text.is_empty()).map(Cow::Borrowed)
+                    let end = self.ends.next();
+                    (if end == at { ABSENT } else { at..end }, end)
                 };
-                cells.push(cell);
-                self.at += 1;
-                if bytes.get(self.at - 1) != Some(&self.delimiter) {
+                self.cells.push(span);
+                at = end + 1;
+                if bytes.get(end) != Some(&self.ends.delimiter) {
                     break;
                 }
             }
-            if cells.iter().flatten().any(|cell| !cell.trim_ascii().is_empty())
-                || matches!(cells[..], [Some(Cow::Borrowed(""))])
-            {
+            self.at = at;
+            let is_filled = |span: &Span| {
+                self.text.as_bytes().get(span.clone()).is_some_and(|text| !text.iter().all(u8::is_ascii_whitespace))
+            };
+            let record = &self.cells[first..];
+            if record.iter().any(is_filled) || matches!(record, [only] if only.is_empty() && *only != ABSENT) {
                 return Ok(true);
             }
+            self.cells.truncate(first);
+            self.starts.pop();
         }
         Ok(false)
     }
 
-    #[inline(always)]
-    fn plain(&mut self) -> &'a str {
-        let rest = &self.text[self.at..];
-        let length = cell_length(rest.as_bytes(), self.delimiter);
-        self.at += length;
-        &rest[..length]
-    }
-
-    fn quoted(&mut self) -> Result<Cow<'a, str>, Fault> {
-        let (start, bytes, mut doubled) = (self.at + 1, self.text.as_bytes(), false);
-        let mut end = start;
+    /// The text from `start` to the closing quote, and the end of its cell.
+    fn quoted(&mut self, start: usize) -> Result<(Span, usize), Fault> {
+        let (bytes, mut close, mut doubled) = (self.source.as_bytes(), start, false);
         loop {
-            end += memchr::memchr(b'"', &bytes[end..]).ok_or_else(|| self.fault("a quote is never closed"))?;
-            if bytes.get(end + 1) != Some(&b'"') {
+            close += memchr::memchr(b'"', &bytes[close..]).ok_or_else(|| self.fault("a quote is never closed"))?;
+            if bytes.get(close + 1) != Some(&b'"') {
                 break;
             }
-            (end, doubled) = (end + 2, true);
+            (close, doubled) = (close + 2, true);
         }
-        self.at = end + 1;
-        if !self.plain().trim_ascii().is_empty() {
+        let end = self.ends.next_from(close + 1);
+        if !bytes[close + 1..end].trim_ascii().is_empty() {
             return Err(self.fault("text follows a closing quote; a quote inside quotes is written twice"));
+        } else if !doubled {
+            return Ok((start..close, end));
         }
-        let text = &self.text[start..end];
-        Ok(if doubled { text.replace("\"\"", "\"").into() } else { text.into() })
+        let (from, text) = (self.text.len(), self.text.to_mut());
+        text.extend(itertools::intersperse(self.source[start..close].split("\"\""), "\""));
+        Ok((from..text.len(), end))
     }
 }

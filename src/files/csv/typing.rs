@@ -131,10 +131,16 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    #[inline]
-    pub fn add(&mut self, text: &str, line: impl FnOnce() -> usize) {
-        if self.ruled_out != [true; READINGS.len()] && !self.add_plain(text) {
-            self.add_any(text.trim_ascii(), line);
+    /// `line` gives the line of a cell by its position.
+    pub fn add<'a>(&mut self, cells: impl Iterator<Item = Option<&'a str>>, line: impl Fn(usize) -> usize) {
+        for (row, cell) in cells.enumerate() {
+            if self.ruled_out == [true; READINGS.len()] {
+                break;
+            } else if let Some(text) = cell
+                && !self.add_plain(text)
+            {
+                self.add_any(text.trim_ascii(), &|| line(row));
+            }
         }
     }
 
@@ -160,7 +166,7 @@ impl Evidence {
         true
     }
 
-    fn add_any(&mut self, text: &str, line: impl FnOnce() -> usize) {
+    fn add_any(&mut self, text: &str, line: &dyn Fn() -> usize) {
         if text.is_empty() {
             return;
         }

@@ -1,6 +1,6 @@
 //! The messages of `pgoutput`, in its first version. It sends each transaction whole, once it has committed.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use farjoin_connector::Result;
 
 use super::Lsn;
@@ -83,19 +83,32 @@ impl<'a> Input<'a> {
 }
 
 impl Message {
-    /// There is none for what says nothing of rows or positions.
-    pub fn parse(body: Bytes) -> Result<Option<Self>> {
+    /// One of the replication stream. There is none for what says nothing of rows or positions.
+    pub fn parse(mut body: Bytes) -> Result<Option<Self>> {
+        let mut input = Input(&body);
+        if input.byte().map_err(malformed)? == b'k' {
+            let (end, _clock, wants_reply) = (input.lsn(), input.take(8), input.byte());
+            return Ok(Some(Self::Idle {
+                end: end.map_err(malformed)?,
+                wants_reply: wants_reply.map_err(malformed)? != 0,
+            }));
+        }
+        let _positions_and_clock = input.take(24).map_err(malformed)?;
+        body.advance(25);
+        Self::decoded(body)
+    }
+
+    /// What `pgoutput` wrote.
+    pub(super) fn decoded(body: Bytes) -> Result<Option<Self>> {
+        if let [b'I' | b'U' | b'D', a, b, c, d, ..] = body[..] {
+            return Ok(Some(Self::Change { table: u32::from_be_bytes([a, b, c, d]), bytes: body }));
+        }
         let mut input = Input(&body);
         let mut read = || -> Read<_> {
-            if input.byte()? == b'k' {
-                let (end, _clock) = (input.lsn()?, input.take(8)?);
-                return Ok(Some(Self::Idle { end, wants_reply: input.byte()? != 0 }));
-            }
-            let (_positions_and_clock, payload) = (input.take(24)?, input.0);
             Ok(Some(match input.byte()? {
                 b'B' => Self::Begin { xid: input.take(16).and_then(|_commit| input.oid())? },
                 b'C' => Self::Commit { end: input.take(9).and_then(|_flags_and_start| input.lsn())? },
-                b'I' | b'U' | b'D' => Self::Change { table: input.oid()?, bytes: body.slice_ref(payload) },
+                b'I' | b'U' | b'D' => return Err(Malformed::SHORT),
                 b'T' => {
                     let (count, _options) = (input.i32()?, input.byte()?);
                     Self::Truncate((0..count).map(|_| input.oid()).collect::<Read<_>>()?)

@@ -1,15 +1,31 @@
 //! Logical replication, through `pgoutput`.
 
+mod backlog;
 pub mod catalog;
 mod message;
 mod stream;
 mod values;
 mod wire;
 
+pub use backlog::Backlog;
 pub use message::{Change, Message, Relation, Value};
 pub use stream::LogStream;
 pub use values::{decode, generate};
 pub use wire::Wire;
+
+/// The changes that a slot has for a publication.
+pub struct Feed {
+    pub slot: String,
+    pub publication: String,
+}
+
+impl Feed {
+    /// Those of `pgoutput`.
+    fn options(&self) -> [(&'static str, String); 3] {
+        let names = farjoin_connector::dialect::postgres::BINARY.quote(&self.publication);
+        [("proto_version", "1".to_owned()), ("publication_names", names), ("messages", "true".to_owned())]
+    }
+}
 
 /// A position in the server's log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]

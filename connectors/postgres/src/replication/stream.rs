@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc, watch};
 
 use super::wire::{broke, frame};
-use super::{Lsn, Message, Wire};
+use super::{Backlog, Feed, Lsn, Message, Wire};
 
 const READ_BYTES: usize = 256 << 10;
 /// How many reads may wait for their reader.
@@ -18,18 +18,15 @@ const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 const REPORTS_PER_PING: u32 = 10;
 const SILENCE: Duration = Duration::from_secs(90);
 
+pub(super) type Chunks = mpsc::Sender<Result<Vec<Message>>>;
+
 pub struct LogStream {
     chunks: mpsc::Receiver<Result<Vec<Message>>>,
     durable: watch::Sender<Lsn>,
     task: tokio::task::JoinHandle<()>,
 }
 
-async fn read(
-    mut socket: impl AsyncRead + Unpin,
-    mut input: BytesMut,
-    chunks: &mpsc::Sender<Result<Vec<Message>>>,
-    asked: &Notify,
-) -> Result<()> {
+async fn read(mut socket: impl AsyncRead + Unpin, mut input: BytesMut, chunks: &Chunks, asked: &Notify) -> Result<()> {
     loop {
         let mut messages = Vec::new();
         while let Some((tag, body)) = frame(&mut input)? {
@@ -45,7 +42,7 @@ async fn read(
         // The server writes each message by itself. Letting some gather spares it waking this task for each.
         let gathers = (1..1000).contains(&messages.len());
         if !messages.is_empty() && chunks.send(Ok(messages)).await.is_err() {
-            return std::future::pending().await;
+            return Ok(());
         } else if gathers {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -92,13 +89,25 @@ async fn report(mut socket: impl AsyncWrite + Unpin, mut durable: watch::Receive
 }
 
 impl LogStream {
-    pub(super) fn new(wire: Wire, from: Lsn) -> Self {
+    /// The transactions that commit from a position on. With a backlog, that must be where the slot stands.
+    pub fn start(mut wire: Wire, feed: Feed, from: Lsn, backlog: Option<Backlog>) -> Self {
         let ((sender, chunks), (durable, reported)) = (mpsc::channel(READS_AHEAD), watch::channel(from));
         let task = tokio::spawn(async move {
-            let ((input, output), asked) = (tokio::io::split(wire.socket), Notify::new());
+            let flow = async {
+                let passed = match backlog {
+                    Some(backlog) => backlog.pass_on(&feed, &sender).await?,
+                    None => None,
+                };
+                wire.start(&feed, passed.unwrap_or(from)).await?;
+                let ((input, output), asked) = (tokio::io::split(wire.socket), Notify::new());
+                tokio::select! {
+                    outcome = read(input, wire.input, &sender, &asked) => outcome,
+                    outcome = report(output, reported, &asked) => outcome,
+                }
+            };
             let outcome = tokio::select! {
-                outcome = read(input, wire.input, &sender, &asked) => outcome,
-                outcome = report(output, reported, &asked) => outcome,
+                outcome = flow => outcome,
+                () = sender.closed() => Ok(()),
             };
             if let Err(error) = outcome {
                 let _ = sender.send(Err(error)).await;

@@ -11,7 +11,7 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::config::{ChannelBinding, SslMode};
 
-use super::{LogStream, Lsn};
+use super::{Feed, Lsn};
 use crate::connection::{PostgresConnection, refusal};
 use crate::decode::Input;
 use crate::socket::{Endpoint, Socket};
@@ -188,12 +188,12 @@ impl Wire {
         self.command(&sql).await?.text(1).parse().map_err(malformed)
     }
 
-    /// The transactions that commit from a position on.
-    pub async fn start(mut self, slot: &str, publication: &str, from: Lsn) -> Result<LogStream> {
+    /// Asks for the transactions that commit from a position on.
+    pub(super) async fn start(&mut self, feed: &Feed, from: Lsn) -> Result<()> {
         // This grammar's strings know no backslash.
-        let (slot, names) = (BINARY.quote(slot), BINARY.quote(publication).replace('\'', "''"));
-        let options = format!("proto_version '1', publication_names '{names}', messages 'true'");
-        self.command(&format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})")).await?;
-        Ok(LogStream::new(self, from))
+        let options = feed.options().map(|(name, value)| format!("{name} '{}'", value.replace('\'', "''"))).join(", ");
+        self.command(&format!("START_REPLICATION SLOT {} LOGICAL {from} ({options})", BINARY.quote(&feed.slot)))
+            .await
+            .map(drop)
     }
 }
