@@ -134,15 +134,21 @@ pub async fn answer(session: &Session, sql: &str) -> Result<Vec<Vec<String>>> {
     Ok(answer)
 }
 
-async fn through_server(database: &Database, case: &Case) -> Result<Lap> {
+/// A client of a server on this database, and the server.
+pub async fn served(database: &Database) -> Result<(tokio_postgres::Client, SpawnedTask<()>)> {
     let options = farjoin::server::Options::new(farjoin::connector::Secret::new("bench"));
     let server =
         Server::bind(database.clone(), farjoin::server::Options { listen: "127.0.0.1:0".to_owned(), ..options })
             .await?;
     let address = format!("postgresql://admin:bench@{}", server.address());
-    let _serving = SpawnedTask::spawn(server.run(std::future::pending()));
+    let serving = SpawnedTask::spawn(server.run(std::future::pending()));
     let (client, connection) = tokio_postgres::connect(&address, tokio_postgres::NoTls).await?;
     tokio::spawn(connection);
+    Ok((client, serving))
+}
+
+async fn through_server(database: &Database, case: &Case) -> Result<Lap> {
+    let (client, _server) = served(database).await?;
     client.batch_execute("DROP TABLE IF EXISTS result").await?;
     let started = Instant::now();
     client.batch_execute(&timed_statement(&case.query, "")).await?;
@@ -212,7 +218,7 @@ pub fn duckdb(options: &Options) -> Command {
 }
 
 /// The script up to the timed statement, if DuckDB and its extension are there.
-fn peer_prelude(case: &Case, peer: &Peer, options: &Options) -> Option<String> {
+pub fn peer_prelude(peer: &Peer, local: &str, options: &Options) -> Option<String> {
     let extension = format!("{}_scanner", peer.extension);
     let load = match &options.duckdb_extensions {
         Some(folder) => format!("LOAD '{}/{extension}.duckdb_extension';", folder.display()),
@@ -221,7 +227,7 @@ fn peer_prelude(case: &Case, peer: &Peer, options: &Options) -> Option<String> {
     let install = if options.duckdb_extensions.is_none() { format!("INSTALL {extension};") } else { String::new() };
     let loaded = output(&mut duckdb(options), &format!("{install}{load}"));
     loaded.inspect_err(|why| eprintln!("DuckDB is left out: {}", why.split(';').next().unwrap_or_default())).ok()?;
-    Some(format!("{load}\n{}\n{}\n", peer.attach, case.local))
+    Some(format!("{load}\n{}\n{local}\n", peer.attach))
 }
 
 pub fn run(case: &Case, options: &Options) -> Result<Outcome> {
@@ -253,7 +259,8 @@ pub fn run(case: &Case, options: &Options) -> Result<Outcome> {
         let served = |_| runtime.block_on(through_server(&database, case)).map(Some);
         contestants.push((format!("{FARJOIN}, served"), Box::new(served)));
     }
-    if let Some((peer, prelude)) = case.peer.as_ref().and_then(|peer| Some((peer, peer_prelude(case, peer, options)?)))
+    if let Some((peer, prelude)) =
+        case.peer.as_ref().and_then(|peer| Some((peer, peer_prelude(peer, &case.local, options)?)))
     {
         let statement = timed_statement(peer.query.as_ref().unwrap_or(&case.query), "");
         let whole = format!("{prelude}{statement}\n{};", case.check);

@@ -7,6 +7,7 @@ mod stored;
 mod subscribe;
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod survey;
 mod workloads;
 
 use std::path::PathBuf;
@@ -38,7 +39,7 @@ pub struct Options {
     /// Timed runs of each contestant, after one to warm up. The median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Only the cases whose name ends in this
+    /// Only the cases whose name ends in this, or in the survey holds it
     #[arg(long, default_value = "")]
     only: String,
     /// DuckDB's command-line program

@@ -17,14 +17,14 @@ pub struct Store {
     pub database: Database,
     session: Session,
     pub runtime: Runtime,
-    _folder: tempfile::TempDir,
+    pub folder: tempfile::TempDir,
 }
 
 impl Store {
     pub fn new(setup: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let database = Database::open(&folder)?;
-        let store = Self { session: database.session(), database, runtime: Runtime::new()?, _folder: folder };
+        let store = Self { session: database.session(), database, runtime: Runtime::new()?, folder };
         store.seconds(setup).map(|_| store)
     }
 
@@ -55,7 +55,7 @@ pub fn measured(case: &str, timings: &[(&'static str, f64)]) -> Outcome {
 }
 
 /// In SQL that DuckDB reads alike.
-fn facts(from: u64, to: u64) -> String {
+pub fn facts(from: u64, to: u64) -> String {
     format!(
         "SELECT n AS id, 'city ' || CAST(n * 7 % 100 AS text) AS city, DATE '2020-01-01' + CAST(n * 13 % 1461 AS integer) AS day, \
          n * 31 % 1009 AS quantity, CAST(n % 100000 AS decimal(9, 0)) * 0.01 AS amount FROM generate_series({from}, {to}) g(n)"
@@ -63,7 +63,7 @@ fn facts(from: u64, to: u64) -> String {
 }
 
 impl Lab<'_> {
-    fn raced(&self, case: &str, baseline: &'static str, mut contestants: Vec<Contestant>) -> Result<Outcome> {
+    pub fn raced(&self, case: &str, baseline: &'static str, mut contestants: Vec<Contestant>) -> Result<Outcome> {
         contestants.retain(|(name, _)| name != PEER || output(&mut duckdb(self.options), "").is_ok());
         Ok(Outcome { case: case.to_owned(), baseline, timings: race(&contestants, self.options.runs)? })
     }

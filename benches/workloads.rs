@@ -26,6 +26,7 @@ pub enum Workload {
     Append,
     Prune,
     Subscribe,
+    Survey,
 }
 
 pub const COLUMNS: &str = "id, day, var2, var3, var4";
@@ -68,15 +69,25 @@ impl<'a> Lab<'a> {
         self.server.load(table, &format!("{rows} rows"), || self.server.psql.run(&sql).map(drop)).map(|()| rows)
     }
 
+    pub fn postgres_peer(&self) -> Peer {
+        let attach = format!("ATTACH '{}' AS src (TYPE postgres, SCHEMA '{SCHEMA}');", self.server.url);
+        Peer { extension: "postgres", attach, query: None }
+    }
+
+    /// The server's address by way of a relay.
+    pub fn relayed(&self) -> Result<(url::Url, Relay)> {
+        let mut url = url::Url::parse(&self.server.url)?;
+        let relay = Relay::to(url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
+        url.set_host(Some("127.0.0.1"))?;
+        url.set_port(Some(relay.port)).map_err(|()| "the URL cannot take a port")?;
+        Ok((url, relay))
+    }
+
     fn case(&self, name: &str, local: &str, query: &str, check: &str) -> Case {
         Case {
             name: name.to_owned(),
             address: self.server.url.clone(),
-            peer: Some(Peer {
-                extension: "postgres",
-                attach: format!("ATTACH '{}' AS src (TYPE postgres, SCHEMA '{SCHEMA}');", self.server.url),
-                query: None,
-            }),
+            peer: Some(self.postgres_peer()),
             local: local.to_owned(),
             query: query.to_owned(),
             check: check.to_owned(),
@@ -99,6 +110,7 @@ impl<'a> Lab<'a> {
             Workload::Append => vec![self.append()?],
             Workload::Prune => vec![self.prune()?],
             Workload::Subscribe => self.subscribe()?,
+            Workload::Survey => return self.survey(each),
             _ => {
                 let cases = self.cases(workload)?.into_iter().filter(|case| case.name.ends_with(&self.options.only));
                 return cases.map(|case| contestants::run(&case, self.options).inspect(&each)).collect();
@@ -183,12 +195,8 @@ impl<'a> Lab<'a> {
         let halves =
             ["<", ">="].map(|side| format!("SELECT {COLUMNS} FROM recent WHERE ctid {side} '({},0)'", middle.trim()));
         let pull = |name| Case { ways: vec![Way::REDUCED], ..self.case(name, "", "SELECT * FROM src.recent", CHECK) };
-        let url = url::Url::parse(&self.server.url)?;
-        let relay = Relay::to(url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
+        let (relayed, relay) = self.relayed()?;
         relay.limit(SLOW_LINK_MEGABITS);
-        let mut relayed = url.clone();
-        relayed.set_host(Some("127.0.0.1"))?;
-        relayed.set_port(Some(relay.port)).map_err(|()| "the URL cannot take a port")?;
         let mut slow = Case { address: relayed.to_string(), ..pull("pull: 200 Mbit/s") };
         slow.peer.iter_mut().for_each(|peer| peer.attach = peer.attach.replace(&self.server.url, relayed.as_str()));
         Ok(vec![Case { floors: vec![self.copy(&halves)], as_process: true, ..pull("pull") }, slow])

@@ -16,12 +16,12 @@ use datafusion::prelude::SessionContext;
 use farjoin_connector::{Name, Table, TableName};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::catalog::remote::{Origin, RemoteTable, Unscanned};
+use crate::batches::leaf::{Batches, streamed};
+use crate::batches::relabel;
 use crate::catalog::source::Source;
-use crate::exec::leaf::{Batches, streamed};
-use crate::exec::reader::find_table;
-use crate::exec::relabel;
-use crate::{Error, Result, Session, planner};
+use crate::run::reader::find_table;
+use crate::run::remote::{Origin, RemoteTable, Unscanned};
+use crate::{Error, Result, Session, exec, planner};
 
 impl Session {
     /// Makes each source that is attached now a schema of `context`, and has its joins to them reduced.
@@ -151,7 +151,7 @@ impl Job {
         };
         let placed =
             planner::placed(self.plan.clone().transform_up_with_subqueries(open)?.data, &self.state, &run.0).await?;
-        let batches = execute_stream(planner::physical_plan(&placed, &self.state, &run.0).await?, context)?;
+        let batches = execute_stream(exec::physical_plan(&placed, &self.state, &run.0).await?, context)?;
         let (schema, end) = (Arc::clone(&self.schema), stream::once(run.finish()).filter_map(async |()| None));
         Ok(batches.map(move |batch| Ok(relabel(&batch?, &schema)?)).chain(end).boxed())
     }

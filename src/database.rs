@@ -10,7 +10,7 @@ use crate::catalog::Catalog;
 use crate::catalog::password::Prompt;
 use crate::store::{Folder, Ledger};
 use crate::subscription::tasks::Tasks;
-use crate::{Result, Session, exec, planner, semantics, settings};
+use crate::{Result, Session, batches, planner, semantics, settings};
 
 /// Tables, views and attached sources, shared by its sessions. Clones are handles to the same one.
 #[derive(Clone)]
@@ -124,7 +124,7 @@ impl Shared {
             return Ok(());
         }
         let database = Arc::clone(self);
-        exec::blocking(move || database.write(merge)).await
+        batches::blocking(move || database.write(merge)).await
     }
 
     fn write(&self, merge: impl FnOnce(&Catalog) -> Result<Catalog>) -> Result<()> {

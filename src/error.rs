@@ -165,8 +165,7 @@ fn describe(error: &DataFusionError) -> String {
     match error.find_root() {
         DataFusionError::SchemaError(error, _) => match &**error {
             SchemaError::FieldNotFound { field, valid_fields } => {
-                let spellings =
-                    valid_fields.iter().filter_map(|valid| crate::statement::names::clashing_spelling(&valid.name));
+                let spellings = valid_fields.iter().filter_map(|valid| crate::spelling::clashing_spelling(&valid.name));
                 let spellings =
                     spellings.filter(|spelling| spelling.to_lowercase() == field.name).unique().collect_vec();
                 if spellings.len() > 1 {

@@ -30,6 +30,9 @@
 //! # }
 //! ```
 
+mod access;
+mod batches;
+mod bind;
 mod catalog;
 mod context;
 mod database;
@@ -38,13 +41,15 @@ mod exec;
 mod files;
 mod planner;
 mod progress;
-mod query;
 mod refresh;
+mod rows;
+mod run;
 mod semantics;
 #[cfg(feature = "server")]
 pub mod server;
 mod session;
 mod settings;
+mod spelling;
 mod statement;
 mod store;
 mod subscription;
@@ -58,10 +63,14 @@ pub use error::{Error, Reason, Result};
 pub use farjoin_connector::{Purpose, RemoteStatement, ValueText};
 pub use files::text::{TextFormat, TextWriter};
 pub use progress::Progress;
-pub use query::{Query, Rows};
+pub use rows::Rows;
 pub use semantics::type_name;
-pub use session::{Session, TransactionState};
+pub use session::{Query, Session, TransactionState};
 pub use statement::script::{Lexeme, Script};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
 
 /// The key of field metadata that marks a column whose rows are lines to show as they are, as those of `EXPLAIN`.
 pub const PREFORMATTED: &str = "farjoin.preformatted";

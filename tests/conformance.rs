@@ -1,12 +1,12 @@
 //! The suite that every connector runs. Each check also runs with pushdown off.
 
-use farjoin::Purpose;
+use ::farjoin::Purpose;
 
 use crate::lab::{Client, Kind, Source};
 
 macro_rules! on_every_connector {
     ($($test:ident),* $(,)?) => {
-        on_every_connector!(@kinds [$($test),*] postgres Postgres, sqlite Sqlite, mariadb MariaDb, odbc_postgres OdbcPostgres, odbc_sqlite OdbcSqlite);
+        on_every_connector!(@kinds [$($test),*] postgres Postgres, sqlite Sqlite, mariadb MariaDb, odbc_postgres OdbcPostgres, odbc_sqlite OdbcSqlite, farjoin Farjoin);
     };
     (@kinds $tests:tt $($module:ident $kind:ident),*) => { $(on_every_connector!(@module $module $kind $tests);)* };
     (@module $module:ident $kind:ident [$($test:ident),*]) => {
@@ -57,7 +57,8 @@ fn joins_fetch_only_matching_rows(kind: Kind) {
         client.check(sql, rows).fetched(6);
     }
     let plain = client.check("SELECT tag, v FROM a JOIN src.t t USING (k)", matched).with(" IN (-1, 2, 4)");
-    assert!(plain.of(Purpose::Probe).count() > 0);
+    // Another farjoin lists its tables with their sizes.
+    assert!(plain.of(Purpose::Probe).count() > 0 || kind == Kind::Farjoin);
     for hinted in [
         "SELECT /*+ LARGE(t) */ tag, v FROM a JOIN src.t t USING (k)",
         "SELECT tag, v FROM a JOIN src.t (dblargetable=yes) t USING (k)",
@@ -114,7 +115,7 @@ fn every_strategy_fetches_each_row_once(kind: Kind) {
         Some(4500)
     );
     assert_eq!(client.check(&join("b"), "4501|607635010").rows(), 30_002);
-    for (strategy, most_keys) in [("batches", 4500), ("staged", 4501)] {
+    for (strategy, most_keys) in [("batches", 4500), ("staged", if kind == Kind::Farjoin { 4500 } else { 4501 })] {
         let sent =
             client.check(&format!("SET join_reduction = '{strategy}'; {}", join("b")), "4501|607635010").fetched(4501);
         assert_eq!(sent.of(Purpose::Scan).map(|scan| scan.keys).max(), Some(most_keys));

@@ -63,7 +63,7 @@ fn query(address: &str, environment: &[(&str, &str)]) -> Outcome {
 
 #[test]
 fn passwords_tls_and_certificates() {
-    let server = Postgres::start(&[], &["ssl=on", "ssl_ca_file=ca.crt"], |data| {
+    let server = Postgres::start(&[], &["ssl=on", "ssl_ca_file=ca.crt", "wal_level=logical"], |data| {
         [("ca", true), ("stranger", true), ("server", false), ("carded", false)]
             .iter()
             .for_each(|(name, is_authority)| certificate(data, name, *is_authority));
@@ -102,6 +102,32 @@ fn passwords_tls_and_certificates() {
     ] {
         let outcome = query(&address, environment);
         assert_eq!(outcome.stdout.trim(), uses_tls.to_string(), "{address}: {}", outcome.stderr);
+    }
+    server.sql("postgres", "ALTER USER app REPLICATION; ALTER USER carded REPLICATION; CREATE TABLE t (k int PRIMARY KEY); GRANT ALL ON t TO PUBLIC; CREATE PUBLICATION p FOR TABLE t");
+    for (n, address) in [
+        url("127.0.0.1", "sslmode=require&channel_binding=require"),
+        url(
+            "localhost",
+            &format!("hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert={data}/ca.crt&channel_binding=disable"),
+        ),
+        pairs(&format!("user=carded sslcert={data}/carded.crt sslkey={data}/carded.key")),
+    ]
+    .iter()
+    .enumerate()
+    {
+        let client = Client::new(&format!(
+            "ATTACH '{address}' AS src (READ_WRITE); CREATE SUBSCRIPTION live FROM src PUBLICATION p; SYNC SUBSCRIPTION live"
+        ));
+        let rows = client
+            .run(&format!("INSERT INTO src.t VALUES ({n}); SYNC SUBSCRIPTION live; SELECT count(*) - 1 FROM live.t"));
+        assert_eq!(
+            (
+                rows,
+                server.sql("postgres", "SELECT bool_and(ssl) FROM pg_stat_replication JOIN pg_stat_ssl USING (pid)")
+            ),
+            (n.to_string(), "t\n".to_owned())
+        );
+        client.run("DROP SUBSCRIPTION live");
     }
     for (address, status, cause) in [
         (url("127.0.0.1", "sslmode=disable"), 1, "pg_hba.conf"),

@@ -64,16 +64,63 @@ fn all_that_was_made_is_there_again() {
     );
 }
 
-/// `tests/formats/1` was written by the first release of its format, from the `make.sql` beside it.
+/// Each in `tests/formats` was written by the first farjoin of its format, from `make.sql`.
 #[test]
 fn a_database_of_each_earlier_format_opens() {
-    let folder = copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1/database"));
-    let client = open(&folder);
-    client.check("SELECT count(*), sum(n), min(day), max(note) FROM work.fact", "8000|40000000|2024-01-02|row 9999");
-    client.check("SELECT * FROM named", "it's|4000");
-    client.run("UPDATE work.fact SET n = 0 WHERE n = 1; REFRESH MATERIALIZED VIEW totals PRUNE");
-    client.check("SELECT * FROM totals", "0|20000000; 1|19999999");
-    client.check("SELECT source FROM system.sources", "shop");
+    for format in ["1", "2"] {
+        let folder = copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(format));
+        let client = open(&folder);
+        client
+            .check("SELECT count(*), sum(n), min(day), max(note) FROM work.fact", "8000|40000000|2024-01-02|row 9999");
+        client.check("SELECT * FROM named", "it's|4000");
+        client.run("UPDATE work.fact SET n = 0 WHERE n = 1; REFRESH MATERIALIZED VIEW totals PRUNE");
+        client.check("SELECT * FROM totals", "0|20000000; 1|19999999");
+        client.check("SELECT source FROM system.sources", "shop");
+        let catalog = rusqlite::Connection::open(folder.path().join("catalog.sqlite")).unwrap();
+        assert_eq!(catalog.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
+        open(&folder).check("SELECT sum(n) FROM work.fact", "39999999");
+    }
+}
+
+#[test]
+fn numbers_of_every_spread_are_stored_exactly() {
+    let (folder, memory) = (tempfile::tempdir().unwrap(), Client::new(""));
+    let spreads = [
+        "0",
+        "255",
+        "256",
+        "65535",
+        "65536",
+        "4294967295",
+        "4294967296",
+        "18446744073709551615",
+        "18446744073709551616",
+    ];
+    let types =
+        [("integer", "-2147483648", 6), ("bigint", "-9223372036854775808", 8), ("decimal(38, 0)", "-1e37::numeric", 9)];
+    let columns = types.into_iter().flat_map(|(declared, least, count)| {
+        let value =
+            move |spread| format!("CAST(CAST({least} AS numeric) + n % 2 * CAST({spread} AS numeric) AS {declared})");
+        spreads[..count].iter().map(move |spread| {
+            format!("CASE WHEN n % 7 > 0 AND n NOT BETWEEN 8000 AND 17000 THEN {} END", value(spread))
+        })
+    });
+    let create = format!(
+        "CREATE TABLE t AS SELECT n, DATE '1969-12-01' + CAST(n AS int) AS day, to_timestamp(n * n) AS at, \
+         CASE WHEN n = 5 THEN TIMESTAMP 'infinity' ELSE TIMESTAMP '0001-01-01' END AS far, CAST(NULL AS bigint) AS none, nullif(repeat('é', CAST(n % 20 AS int)), 'é') AS s, {} \
+         FROM generate_series(1, 30000) g(n)",
+        columns.enumerate().map(|(n, column)| format!("{column} AS c{n}")).join(", ")
+    );
+    open(&folder).run(&create);
+    let all = "FROM t ORDER BY n";
+    assert!(open(&folder).run(all) == memory.run(&format!("{create}; {all}")));
+    open(&folder).check("SELECT c5, c13, far FROM t WHERE n = 5", "2147483647|9223372036854775807|infinity");
+    let bytes = |sql| {
+        let folder = tempfile::tempdir().unwrap();
+        open(&folder).run(&format!("CREATE TABLE t AS SELECT {sql} AS v FROM generate_series(1, 500000) g(n)"));
+        segments(folder.path()).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>()
+    };
+    assert!(bytes("n") * 3 < bytes("CAST(n AS double)"));
 }
 
 #[test]
@@ -160,7 +207,7 @@ fn what_is_damaged_or_not_ours_is_refused_and_left_alone() {
     refused(&|folder| std::fs::remove_file(&segments(folder)[0]).unwrap(), &[".arrow", "No such file"]);
     let catalog = |folder: &Path| folder.join("catalog.sqlite");
     let run = |folder: &Path, sql| rusqlite::Connection::open(catalog(folder)).unwrap().execute_batch(sql).unwrap();
-    refused(&|folder| run(folder, "PRAGMA user_version = 2"), &["format 2", "newer"]);
+    refused(&|folder| run(folder, "PRAGMA user_version = 3"), &["format 3", "newer"]);
     refused(&|folder| run(folder, "PRAGMA application_id = 7"), &["not a farjoin database"]);
     refused(
         &|folder| run(folder, "UPDATE records SET definition = replace(definition, 'small', 'smell')"),

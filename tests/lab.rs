@@ -3,11 +3,15 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::common::runtime::SpawnedTask;
+use farjoin::connector::Secret;
+use farjoin::server::{Options, Server};
 use farjoin::{Database, Purpose, RemoteStatement, Script, Session, ValueText};
 use itertools::Itertools;
 
 use crate::support::mariadb::{self, MariaDb};
-use crate::support::postgres::Postgres;
+use crate::support::postgres::{Postgres, psql};
+use crate::support::process::output;
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
@@ -33,15 +37,25 @@ pub enum Kind {
     MariaDb,
     OdbcPostgres,
     OdbcSqlite,
+    Farjoin,
 }
 
-pub const KINDS: [Kind; 5] = [Kind::Postgres, Kind::Sqlite, Kind::MariaDb, Kind::OdbcPostgres, Kind::OdbcSqlite];
+pub const KINDS: [Kind; 6] =
+    [Kind::Postgres, Kind::Sqlite, Kind::MariaDb, Kind::OdbcPostgres, Kind::OdbcSqlite, Kind::Farjoin];
 
 /// A database of its own. It has a table `series` of the numbers `n` from 1 to 30,000.
 pub struct Source {
     pub kind: Kind,
     pub database: String,
     folder: tempfile::TempDir,
+    /// The port of a farjoin that is the source, and its task.
+    served: Option<(u16, SpawnedTask<()>)>,
+}
+
+async fn serve() -> (u16, SpawnedTask<()>) {
+    let options = Options { listen: "127.0.0.1:0".to_owned(), ..Options::new(Secret::new("sesame")) };
+    let server = Server::bind(Database::in_memory().unwrap(), options).await.unwrap();
+    (server.address().port(), SpawnedTask::spawn(server.run(std::future::pending())))
 }
 
 impl Source {
@@ -51,6 +65,7 @@ impl Source {
             kind,
             database: format!("lab{}", COUNT.fetch_add(1, Ordering::Relaxed)),
             folder: tempfile::tempdir().unwrap(),
+            served: (kind == Kind::Farjoin).then(|| RUNTIME.block_on(serve())),
         };
         let create = format!("CREATE DATABASE {}", source.database);
         let series = match kind {
@@ -58,6 +73,7 @@ impl Source {
                 (POSTGRES.sql("postgres", &create), "SELECT generate_series(1, 30000) AS n").1
             }
             Kind::MariaDb => (MARIADB.sql(&create), "SELECT CAST(seq AS SIGNED) AS n FROM seq_1_to_30000").1,
+            Kind::Farjoin => "SELECT CAST(n AS integer) AS n FROM generate_series(1, 30000) g(n)",
             _ => {
                 "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 30000) SELECT CAST(n AS integer) AS n FROM r"
             }
@@ -71,12 +87,17 @@ impl Source {
         match self.kind {
             Kind::Postgres | Kind::OdbcPostgres => POSTGRES.sql(&self.database, &format!("SET datestyle = ISO; SET timezone = UTC; {sql}")),
             Kind::MariaDb => MARIADB.sql(&format!("USE {}; SET time_zone = '+00:00', sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES,PIPES_AS_CONCAT';\n{sql}", self.database)),
+            Kind::Farjoin => output(&mut psql(&self.address()), sql).unwrap(),
             _ => rusqlite::Connection::open(self.folder.path().join("source.db")).unwrap().execute_batch(sql).map(|()| String::new()).unwrap(),
         }
     }
 
     pub fn port(&self) -> u16 {
-        if self.kind == Kind::MariaDb { MARIADB.port } else { POSTGRES.port }
+        match &self.served {
+            Some((port, _)) => *port,
+            None if self.kind == Kind::MariaDb => MARIADB.port,
+            None => POSTGRES.port,
+        }
     }
 
     pub fn address(&self) -> String {
@@ -95,6 +116,7 @@ impl Source {
                 "odbc:Driver={{PostgreSQL Unicode}};Server=127.0.0.1;Port={port};Uid=postgres;Database={}",
                 self.database
             ),
+            Kind::Farjoin => format!("postgresql://admin:sesame@127.0.0.1:{port}"),
             _ => format!("postgresql://postgres@127.0.0.1:{port}/{}", self.database),
         }
     }

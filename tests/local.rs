@@ -1,5 +1,7 @@
 //! What SQL means here, on local data.
 
+use itertools::Itertools;
+
 use crate::lab::{Client, RUNTIME};
 
 #[test]
@@ -186,5 +188,33 @@ fn a_query_may_start_with_from_and_concatenation_binds_loosely() {
     let client = Client::new("CREATE TABLE t AS SELECT 1 AS k, ' a' AS s");
     client.check("FROM t WHERE k IS DISTINCT FROM 2 UNION ALL FROM (FROM t) EXCEPT FROM t WHERE k = 2", "1| a");
     client.check("WITH u AS (FROM t) FROM u SELECT trim(BOTH ' ' FROM s), substring(s FROM 2), extract(year FROM DATE '2024-01-01')", "a|a|2024");
+    client.fails("SELECT k INTO u FROM t", &["CREATE TABLE … AS"]);
     client.check("SELECT '1' || 2 * 3, 'no. ' || k + 1 || '!', 5 - 1 || '' || 2 - 1 FROM t", "16|no. 2!|41");
+}
+
+/// One thread leaves all of a GROUP BY to DataFusion.
+#[test]
+fn groups_are_the_same_whether_few_or_many() {
+    let folder = tempfile::tempdir().unwrap();
+    let (memory, stored) = (Client::new(""), crate::durability::open(&folder));
+    let create = "CREATE TABLE t AS SELECT n, nullif(n % 5 - 1, 2) AS small, nullif(repeat('é', CAST(n % 11 AS int)), 'éé') AS s, \
+         CASE WHEN n % 3 > 0 THEN repeat(chr(0), CAST(n % 18 AS int)) END AS zeros, n % 2 = 0 AS even, DATE '2024-01-01' + CAST(n % 9 AS int) AS day, \
+         CASE WHEN n > 100000 THEN n ELSE 0 END AS late, repeat('x', CAST(n / 149990 * 300 AS int)) AS long FROM generate_series(1, 150000) g(n); DELETE FROM t WHERE n % 10 = 0; INSERT INTO t FROM t WHERE n % 10 = 5";
+    memory.run(create);
+    stored.run(create);
+    for keys in
+        ["small", "s", "zeros, length(zeros)", "zeros, small, even, day", "zeros, late", "long", "n % 200, n % 199"]
+    {
+        let totals = "count(*), sum(n), avg(small), max(s), min(n) FILTER (WHERE small > 0), cardinality(array_agg(n))";
+        for columns in [keys.to_owned(), format!("{keys}, {totals}")] {
+            let rows = |client: &Client, threads| {
+                let mut rows =
+                    client.cells(&format!("SET threads = {threads}; SELECT {columns} FROM t GROUP BY {keys}")).unwrap();
+                rows.sort();
+                rows
+            };
+            assert!([rows(&memory, 1), rows(&memory, 3), rows(&stored, 3)].iter().all_equal(), "{columns}");
+        }
+    }
+    stored.check("SELECT small, count(*) FROM t GROUP BY 1", "-1|30000; 0|30000; 1|30000; NULL|30000; 3|30000");
 }

@@ -12,6 +12,7 @@ mod files;
 mod fuzz;
 mod lab;
 mod local;
+mod manual;
 mod odbc;
 mod planning;
 mod refresh;

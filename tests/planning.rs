@@ -123,3 +123,20 @@ fn looking_a_table_up_reads_only_that_table() {
     assert!(client.session.remote_statements().is_empty());
     assert!(client.check("SELECT * FROM src.T77", "").of(Purpose::Catalog).all(|statement| statement.rows <= 2));
 }
+
+/// Finding the table, opening the transaction, a probe and the scan. The rollback is not waited for.
+#[test]
+fn a_small_join_waits_for_four_round_trips() {
+    let source = Source::new(Kind::Postgres, "CREATE INDEX ON series (n); ANALYZE series");
+    let relay = crate::support::relay::Relay::to("127.0.0.1", source.port());
+    let client = crate::lab::Client::new(&format!(
+        "ATTACH '{}' AS src; CREATE TABLE a AS SELECT 7 AS n",
+        source.address_at(relay.port)
+    ));
+    for (hint, trips) in [("", 4), ("/*+ LARGE(s) */", 3)] {
+        relay.round_trips();
+        assert_eq!(client.run(&format!("SELECT {hint} n FROM a JOIN src.series s USING (n)")), "7");
+        crate::lab::RUNTIME.block_on(client.database.settle());
+        assert_eq!(relay.round_trips(), trips + 1);
+    }
+}

@@ -105,6 +105,34 @@ fn every_kind_of_change_arrives_without_a_new_copy() {
 }
 
 #[test]
+fn a_backlog_is_taken_once_whether_or_not_the_source_will_run_its_query() {
+    let source = Source::new(
+        Kind::Postgres,
+        "CREATE TABLE t (n int, at timestamptz, x float8); ALTER TABLE t REPLICA IDENTITY FULL",
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let client = open(&folder);
+    client.run(&format!("{} SYNC SUBSCRIPTION live", subscribe(&source.address(), "t")));
+    let (copies, database) = (copy_ids(&folder), &source.database);
+    // Only the query writes a temporary file.
+    let written = || source.run("SELECT temp_files FROM pg_stat_database WHERE datname = current_database()");
+    for (limit, is_queried) in [("-1", true), ("0", false)] {
+        source.run(&format!(
+            "ALTER DATABASE {database} SET work_mem = '1MB'; ALTER DATABASE {database} SET temp_file_limit = {limit}"
+        ));
+        let before = written();
+        source.run(&"INSERT INTO t SELECT n, now(), 0.1::float8 * n FROM series;".repeat(3));
+        source.run("DELETE FROM t WHERE n % 1000 = 0");
+        assert_equal(&client, "t");
+        wait_until("the query has run", || !is_queried || written() != before);
+        source.run("INSERT INTO t VALUES (0)");
+        assert_equal(&client, "t");
+    }
+    assert_eq!(copy_ids(&folder), copies);
+    client.run("DROP SUBSCRIPTION live");
+}
+
+#[test]
 fn a_changed_shape_or_a_lost_slot_is_copied_again() {
     let source = Source::new(
         Kind::Postgres,

@@ -3,7 +3,6 @@
 mod merge;
 pub(crate) mod object;
 pub(crate) mod password;
-pub(crate) mod remote;
 pub(crate) mod source;
 mod stored;
 pub(crate) mod subscription;
@@ -18,9 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::suggestion;
 use crate::statement::Existing;
+pub(crate) use crate::statement::Kind;
 use crate::store::{Id, new_id};
 use crate::{Error, Reason, Result};
-pub(crate) use object::{Kind, Object, Role, View};
+pub(crate) use object::{Object, Role, View};
 use source::Source;
 
 pub(crate) const DEFAULT_SCHEMA: &str = "main";

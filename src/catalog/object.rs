@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Key;
 use super::source::Source;
 use super::subscription::{Replica, Subscription};
+use crate::statement::Kind;
 use crate::store::Table;
 
 #[derive(Debug, Clone)]
@@ -69,44 +70,6 @@ impl From<Vec<(KeyValues, (i64, i64))>> for InputMarks {
 impl From<InputMarks> for Vec<(KeyValues, (i64, i64))> {
     fn from(marks: InputMarks) -> Self {
         marks.0.into_iter().collect()
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Schema,
-    Source,
-    Table,
-    View,
-    MaterializedView,
-    Subscription,
-    SubscribedTable,
-    User,
-}
-
-impl Kind {
-    /// For someone who took it for something else.
-    pub(super) fn advice(self) -> &'static str {
-        match self {
-            Self::MaterializedView => "; it is changed by REFRESH, ALTER and DROP MATERIALIZED VIEW",
-            Self::SubscribedTable => "; it is read-only, and is removed by ALTER SUBSCRIPTION … DROP TABLE",
-            _ => "",
-        }
-    }
-}
-
-impl std::fmt::Display for Kind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Schema => "schema",
-            Self::Source => "source",
-            Self::Table => "table",
-            Self::View => "view",
-            Self::MaterializedView => "materialized view",
-            Self::Subscription => "subscription",
-            Self::SubscribedTable => "subscribed table",
-            Self::User => "user",
-        })
     }
 }
 

@@ -17,12 +17,12 @@ use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::reader::{Lease, Reader};
-use super::relabel;
 use super::scan::RemoteScanExec;
-use super::spool::SpoolWriter;
 use super::strategy::Job;
+use crate::batches::relabel;
+use crate::batches::spool::SpoolWriter;
 use crate::planner::remote_scan::recorded_rows;
+use crate::run::reader::{Lease, Reader};
 use crate::{Error, Result};
 
 /// Batches that may wait for their reader.

@@ -6,13 +6,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{concat, take_arrays};
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -22,9 +25,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::evaluated;
-use super::leaf::streamed;
-use super::numbering::Numbering;
+use crate::batches::evaluated;
+use crate::batches::leaf::streamed;
+use crate::batches::numbering::{Numbered, Numbering};
+use crate::store::dictionary::unpacked;
+use crate::store::scan::StoredScanExec;
 
 /// Partial results that grow with their rows, as lists do, are left to an operator that accounts for them.
 const MAX_STATE_BYTES: usize = 2 << 20;
@@ -54,12 +59,23 @@ fn suits(stock: &AggregateExec) -> bool {
 #[derive(Debug)]
 struct FewGroupsExec(AggregateExec);
 
+impl FewGroupsExec {
+    /// The columns that are keys as they stand, and are read by nothing else.
+    fn plain_keys(&self) -> Vec<usize> {
+        let (plain, computed): (Vec<_>, Vec<_>) =
+            self.0.group_expr().input_exprs().into_iter().partition(|key| key.is::<Column>());
+        let arguments = self.0.aggr_expr().iter().flat_map(|total| total.expressions());
+        let others = arguments.chain(self.0.filter_expr().iter().flatten().cloned()).chain(computed);
+        let read = others.flat_map(|expr| collect_columns(&expr)).collect_vec();
+        plain.iter().flat_map(collect_columns).filter(|key| !read.contains(key)).map(|key| key.index()).collect()
+    }
+}
+
 struct Groups {
     stock: AggregateExec,
     numbering: Numbering,
     /// The keys of the groups, in the runs in which they were first seen.
     keys: Vec<Vec<ArrayRef>>,
-    count: usize,
     totals: Vec<Box<dyn GroupsAccumulator>>,
 }
 
@@ -70,17 +86,15 @@ impl Groups {
             return Ok(false);
         }
         let keys = evaluated(self.stock.group_expr().expr().iter().map(|(key, _)| key), batch)?;
-        let Some((groups, count)) = self.numbering.of(&keys)? else { return Ok(false) };
-        if count > self.count {
-            let is_first = |group: &usize| (*group == self.count).then(|| self.count += 1).is_some();
-            let firsts = UInt64Array::from_iter_values(groups.iter().positions(is_first).map(|row| row as u64));
-            self.keys.push(take_arrays(&keys, &firsts, None)?);
+        let Some(Numbered { numbers, firsts, count }) = self.numbering.of(&keys)? else { return Ok(false) };
+        if !firsts.is_empty() {
+            self.keys.push(take_arrays(&keys, &firsts, None)?.iter().map(unpacked).collect());
         }
         for (total, written, filter) in
             itertools::izip!(&mut self.totals, self.stock.aggr_expr(), self.stock.filter_expr())
         {
             let (values, filter) = (evaluated(&written.expressions(), batch)?, evaluated(filter, batch)?);
-            total.update_batch(&values, groups, filter.first().map(|passes| passes.as_boolean()), count)?;
+            total.update_batch(&values, numbers, filter.first().map(|passes| passes.as_boolean()), count)?;
         }
         Ok(true)
     }
@@ -127,15 +141,19 @@ impl ExecutionPlan for FewGroupsExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut input = self.0.input().execute(partition, Arc::clone(&context))?;
+        let mut input = match self.0.input().downcast_ref::<StoredScanExec>() {
+            Some(scan) => scan.batches(partition, self.plain_keys()),
+            None => self.0.input().execute(partition, Arc::clone(&context))?.boxed(),
+        };
         let totals = self.0.aggr_expr().iter().map(|total| total.create_groups_accumulator()).try_collect()?;
-        let mut groups =
-            Groups { stock: self.0.clone(), numbering: Numbering::default(), keys: Vec::new(), count: 0, totals };
+        let mut groups = Groups { stock: self.0.clone(), numbering: Numbering::default(), keys: Vec::new(), totals };
         let batches = async move {
             let mut rest = stream::empty().boxed();
             while let Some(batch) = input.try_next().await? {
                 if !groups.add(&batch)? {
-                    let (schema, left) = (input.schema(), Mutex::new(Some(stream::iter([Ok(batch)]).chain(input))));
+                    let (schema, own) = (groups.stock.input().schema(), groups.stock.input().schema());
+                    let left = stream::iter([Ok(batch)]).chain(input).map(move |batch| uncoded(&batch?, &own));
+                    let left = Mutex::new(Some(left));
                     let left =
                         streamed(&schema, 1, None, move |_, _| stream::iter(left.lock().take()).flatten().boxed())?;
                     rest = with_input(&groups.stock, vec![left])?.execute(0, context)?.boxed();
@@ -150,4 +168,12 @@ impl ExecutionPlan for FewGroupsExec {
 
 fn with_input(stock: &AggregateExec, input: Vec<Plan>) -> Result<Plan> {
     replace_children_if_necessary(Arc::new(stock.clone()), input)
+}
+
+/// The batch in the types of `schema`, from which only keys that a scan left as codes can differ.
+fn uncoded(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let column = |(values, field): (&ArrayRef, &FieldRef)| {
+        if values.data_type() == field.data_type() { Arc::clone(values) } else { unpacked(values) }
+    };
+    Ok(RecordBatch::try_new(Arc::clone(schema), batch.columns().iter().zip(schema.fields()).map(column).collect())?)
 }

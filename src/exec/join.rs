@@ -24,10 +24,10 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::grace;
 use super::keys::Keys;
 use super::scan::RemoteScanExec;
-use super::spool::{Spool, free_memory};
+use crate::batches::grace;
+use crate::batches::spool::{Spool, free_memory};
 use crate::planner::explain::count;
 use crate::planner::keyed_join::JoinChoice;
 use crate::store::scan::StoredScanExec;
@@ -78,7 +78,7 @@ impl KeyedJoinExec {
         let schema =
             spec.hash_join(Arc::clone(&left), Arc::clone(&right), JoinSide::Left, PartitionMode::CollectLeft)?.schema();
         let properties =
-            super::leaf::properties(schema, Partitioning::UnknownPartitioning(partitions), EmissionType::Both);
+            crate::batches::leaf::properties(schema, Partitioning::UnknownPartitioning(partitions), EmissionType::Both);
         Ok(Self { spec, left, right, properties, work: OnceLock::new() })
     }
 }

@@ -14,7 +14,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
-use super::spool::Spool;
+use crate::batches::spool::Spool;
 
 #[derive(Debug, Clone)]
 pub(super) enum Keys {

@@ -18,9 +18,10 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 
 use super::keys::Keys;
-use super::run::Run;
-use super::{delivery, leaf, strategy};
+use super::{delivery, strategy};
+use crate::batches::leaf;
 use crate::planner::remote_scan::RemoteScan;
+use crate::run::Run;
 
 /// A key that a join will supply, as the scan's rows give it.
 #[derive(Debug, Clone)]

@@ -275,7 +275,7 @@ impl Chooser<'_> {
             ));
         }
         // The statements are printed one at a time, but each holds its keys a few times over.
-        if keys.min(MAX_ARRAY_KEYS) * 64 > super::spool::free_memory(context) {
+        if keys.min(MAX_ARRAY_KEYS) * 64 > crate::batches::spool::free_memory(context) {
             ways.retain(|(way, _)| *way != PastCap::Staged);
         }
         ways.sort_by(|a, b| a.1.total_cmp(&b.1));

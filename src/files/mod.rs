@@ -6,7 +6,6 @@ mod excel;
 mod heading;
 mod json;
 mod options;
-pub(crate) mod pipe;
 mod sas;
 mod table;
 pub(crate) mod text;
@@ -25,8 +24,8 @@ use datafusion::execution::SessionState;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::exec::blocking;
-use crate::exec::run::Run;
+use crate::batches::blocking;
+use crate::run::{Run, pipe};
 use crate::statement::Options;
 use crate::{Error, Result};
 use options::ReadOptions;

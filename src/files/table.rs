@@ -14,8 +14,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
-use crate::exec::blocking;
-use crate::exec::leaf::streamed;
+use crate::batches::blocking;
+use crate::batches::leaf::streamed;
 
 /// Work that makes the next rows.
 pub(super) type Part = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;

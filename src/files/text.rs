@@ -65,7 +65,7 @@ impl<W: Write> TextWriter<W> {
                             || value == self.null
                             || value.bytes().any(|b| b == delimiter || matches!(b, b'"' | b'\n' | b'\r')) =>
                     {
-                        text.extend(["\"", &value.replace('"', "\"\""), "\""]);
+                        text.push_str(&farjoin_connector::quoted(value));
                     }
                     _ => text.push_str(value.unwrap_or(&self.null)),
                 }

@@ -18,7 +18,7 @@ use super::Format;
 use super::excel::write::ExcelWriter;
 use super::options::delimiter;
 use super::text::{TextFormat, TextWriter};
-use crate::exec::blocking;
+use crate::batches::blocking;
 use crate::progress::Meter;
 use crate::semantics::without_dictionaries;
 use crate::settings::{bad_value, switch};

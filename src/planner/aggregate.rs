@@ -29,7 +29,7 @@ use super::cost;
 use super::remote_scan::RemoteScan;
 use super::route::{column_at, is_strict, substitute};
 use super::term::{Role, Term};
-use crate::exec::run::Run;
+use crate::run::Run;
 use crate::semantics::arithmetic::Operation;
 use crate::semantics::total::Total;
 

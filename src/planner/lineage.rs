@@ -18,7 +18,7 @@ use super::allow::Allow;
 use super::remote_scan::RemoteScan;
 use super::term::{Role, Term};
 use super::{push, route};
-use crate::exec::run::Run;
+use crate::run::Run;
 
 pub(crate) struct Input {
     pub scan: TableScan,

@@ -15,9 +15,8 @@ pub(crate) mod keyed_join;
 pub(crate) mod lineage;
 mod merge;
 mod order;
-mod physical;
 mod probe;
-mod push;
+pub(crate) mod push;
 mod reduce;
 pub(crate) mod remote_scan;
 mod route;
@@ -33,9 +32,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
 
-pub(crate) use physical::physical_plan;
-
-use crate::exec::run::Run;
+use crate::run::Run;
 use crate::semantics::optimizer::{extract_null_safe_keys, mended};
 use size::Sizes;
 

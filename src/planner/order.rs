@@ -15,7 +15,7 @@ use super::join_graph::{Inputs, JoinGraph, Member, bit};
 use super::remote_scan::RemoteScan;
 use super::size::{Size, Sizes, combinations, selectivity};
 use super::{merge, route};
-use crate::exec::run::Run;
+use crate::run::Run;
 use crate::settings::JoinReduction;
 
 /// Only this many of the cheapest sets of each size are built on, which bounds the search.

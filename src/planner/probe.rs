@@ -18,7 +18,7 @@ use futures::TryStreamExt;
 use super::remote_scan::RemoteScan;
 use super::route;
 use super::size::{Size, Sizes, UNKNOWN_LOCAL_ROWS, Values};
-use crate::exec::run::Run;
+use crate::run::Run;
 
 /// A count stops here: a side with this many rows is not the small one.
 const COUNT_BOUND: u64 = 20_000;

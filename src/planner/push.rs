@@ -21,8 +21,8 @@ use super::allow::{Allow, KeptLocal, differs};
 use super::remote_scan::{Body, RemoteScan, recorded_rows};
 use super::size::selectivity;
 use super::term::Term;
-use crate::catalog::remote::{Origin, RemoteTable, Unscanned};
-use crate::exec::run::Run;
+use crate::run::Run;
+use crate::run::remote::{Origin, RemoteTable, Unscanned};
 use crate::semantics::ranges;
 use crate::store::provider::StoredTable;
 
@@ -102,7 +102,7 @@ fn table(node: TableScan, run: &Run) -> Result<LogicalPlan> {
     columns(LogicalPlan::Projection(Projection::try_new(wanted, Arc::new(scan.into_plan()))?))
 }
 
-pub(super) fn has_subquery(expr: &local::Expr) -> bool {
+pub(crate) fn has_subquery(expr: &local::Expr) -> bool {
     expr.exists(|expr| Ok(matches!(expr, local::Expr::ScalarSubquery(_)))).unwrap_or(true)
 }
 

@@ -15,7 +15,7 @@ use super::remote_scan::{KeySlot, RemoteScan};
 use super::route::{self, Route};
 use super::size::Sizes;
 use super::stored;
-use crate::exec::run::Run;
+use crate::run::Run;
 use crate::settings::JoinReduction;
 use crate::store::provider;
 

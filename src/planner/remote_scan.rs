@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::key_target::KeyTarget;
 use super::term::{Role, Term};
-use crate::exec::reader::Reader;
+use crate::run::reader::Reader;
 use crate::settings::{JoinReduction, Settings};
 
 /// The size of a table that nothing is known of. Too large a guess costs less than too small a one.

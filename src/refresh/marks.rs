@@ -13,8 +13,8 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::chosen::distinct;
+use crate::batches::blocking;
 use crate::catalog::object::{InputMarks, KeyValues};
-use crate::exec::blocking;
 use crate::planner::lineage::Input;
 use crate::session::select::Prepared;
 use crate::statement::expression::unqualified;

@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use super::chosen::{Chosen, distinct};
 use super::marks;
+use crate::bind;
 use crate::catalog::object::{KeyValues, Marks};
 use crate::catalog::{Key, Object, Role, View};
 use crate::planner::explain::{self, count};
@@ -20,7 +21,7 @@ use crate::semantics::cast::convert;
 use crate::session::fit::Fit;
 use crate::session::select::Prepared;
 use crate::session::{Scope, mark};
-use crate::statement::bind::{self, Parameters};
+use crate::statement::Parameters;
 use crate::statement::expression::{self, Subject, unsteady_function};
 use crate::statement::{QueryText, RefreshMode};
 use crate::store::load::evaluate;
@@ -124,7 +125,7 @@ impl<'a> Rebuild<'a> {
     /// The view's columns and then its partition keys, and those keys as columns of that.
     fn with_keys(&self) -> Result<(LogicalPlan, Vec<Expr>)> {
         let items = std::iter::once("*").chain(self.subject.table.layout.partition_by.iter().map(String::as_str));
-        let plan = self.select(self.prepared.bound.plan.clone(), &items.collect_vec(), "")?;
+        let plan = self.select(self.prepared.bound.query.plan.clone(), &items.collect_vec(), "")?;
         let keys = plan.schema().columns().into_iter().skip(self.subject.table.schema().fields().len());
         Ok((plan, keys.map(Expr::Column).collect()))
     }
@@ -132,7 +133,7 @@ impl<'a> Rebuild<'a> {
     /// Takes new marks. Returns the partitions that differ from the old ones, or why that cannot be told.
     async fn changes(&mut self, is_reshaped: bool) -> Result<Result<Chosen, String>> {
         self.marks = Some(Marks::default());
-        if let Some(function) = unsteady_function(&self.prepared.bound.plan, Volatility::Stable) {
+        if let Some(function) = unsteady_function(&self.prepared.bound.query.plan, Volatility::Stable) {
             return Ok(Err(format!("the result of {function}() changes by itself")));
         }
         let (plan, keys) = self.with_keys()?;
@@ -176,7 +177,7 @@ impl<'a> Rebuild<'a> {
 
     /// The query for the new rows. It may return more of them than are wanted.
     fn query(&self) -> Result<LogicalPlan> {
-        let whole = self.prepared.bound.plan.clone();
+        let whole = self.prepared.bound.query.plan.clone();
         match &self.extent {
             Extent::Whole => Ok(whole),
             Extent::Rows(condition) => self.select(whole, &["*"], condition),
@@ -284,7 +285,7 @@ impl<'a> Rebuild<'a> {
 async fn named(session: &Session, scope: &Scope<'_>, query: QueryText, subject: &Materialized) -> Result<Chosen> {
     let (prepared, table) = (session.bind(scope, query, None).await?, &subject.table);
     let (keys, given) =
-        (expression::keys(&table.layout, &prepared.state)?, prepared.bound.plan.schema().fields().len());
+        (expression::keys(&table.layout, &prepared.state)?, prepared.bound.query.plan.schema().fields().len());
     if keys.partition.len() != given {
         let written = if keys.partition.is_empty() { "none".to_owned() } else { table.layout.partition_by.join(", ") };
         return Err(Error::invalid(format!(
@@ -292,7 +293,8 @@ async fn named(session: &Session, scope: &Scope<'_>, query: QueryText, subject: 
             subject.key
         )));
     }
-    let (_, plan) = prepared.plans(LogicalPlanBuilder::from(prepared.bound.plan.clone()).distinct()?.build()?).await?;
+    let (_, plan) =
+        prepared.plans(LogicalPlanBuilder::from(prepared.bound.query.plan.clone()).distinct()?.build()?).await?;
     let (mut rows, mut chosen) = (prepared.execute(plan)?, Chosen::default());
     while let Some(batch) = rows.try_next().await? {
         let typed = |(values, (_, key)): (_, &(_, Arc<dyn datafusion::physical_expr::PhysicalExpr>))| {

@@ -160,10 +160,31 @@ impl AggregateUDFImpl for TotalFunction {
     }
 }
 
+/// Its sum is `high` times 2¹²⁸ plus `low`. Both are signed, so adding a value of 128 bits seldom touches `high`.
 #[derive(Debug, Clone, Copy, Default)]
 struct Group {
-    sum: i256,
+    low: i128,
+    high: i128,
     count: i64,
+}
+
+impl Group {
+    /// There is none if the sum is past 256 bits.
+    #[inline(always)]
+    fn add(&mut self, value: i256, count: i64) -> Option<()> {
+        let low = value.as_i128();
+        let high = value.to_parts().1.checked_add((low < 0).into())?;
+        let (sum, wraps) = self.low.overflowing_add(low);
+        (self.low, self.count) = (sum, self.count + count);
+        if wraps || high != 0 {
+            self.high = self.high.checked_add(high)?.checked_add(if wraps { low.signum() } else { 0 })?;
+        }
+        Some(())
+    }
+
+    fn sum(&self) -> i256 {
+        i256::from_parts(0, self.high).wrapping_add(i256::from_i128(self.low))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -210,19 +231,16 @@ impl Totals {
         place: impl Fn(usize) -> (usize, i64),
     ) -> Result<()> {
         self.groups.resize(groups, Group::default());
-        let mut wrapped = false;
+        let (all, mut wrapped) = (&mut self.groups[..], false);
         for_each(values, filter, |row, value| {
             let (group, count) = place(row);
-            let group = &mut self.groups[group];
-            let (sum, over) = group.sum.overflowing_add(value);
-            *group = Group { sum, count: group.count + count };
-            wrapped |= over;
+            wrapped |= all[group].add(value, count).is_none();
         });
         if wrapped { Err(overflow().into()) } else { Ok(()) }
     }
 
     fn arrays(&self, groups: &[Group]) -> [ArrayRef; 2] {
-        let sums: Decimal256Array = groups.iter().map(|group| (group.count > 0).then_some(group.sum)).collect();
+        let sums: Decimal256Array = groups.iter().map(|group| (group.count > 0).then_some(group.sum())).collect();
         [
             Arc::new(sums.with_data_type(self.state.clone())),
             Arc::new(Int64Array::from_iter_values(groups.iter().map(|group| group.count))),
@@ -236,7 +254,7 @@ impl Totals {
             fit: impl Fn(i256) -> Option<T::Native>,
         ) -> Result<ArrayRef> {
             let sums =
-                groups.iter().map(|group| (group.count > 0).then(|| fit(group.sum).ok_or_else(overflow)).transpose());
+                groups.iter().map(|group| (group.count > 0).then(|| fit(group.sum()).ok_or_else(overflow)).transpose());
             Ok(Arc::new(sums.collect::<Result<arrow::array::PrimitiveArray<T>, _>>()?.with_data_type(to.clone())))
         }
         match self.result {
@@ -276,7 +294,9 @@ impl GroupsAccumulator for Totals {
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
         let mut groups = vec![Group::default(); values[0].len()];
-        for_each(&values[0], filter, |row, sum| groups[row] = Group { sum, count: 1 });
+        for_each(&values[0], filter, |row, sum| {
+            groups[row].add(sum, 1);
+        });
         Ok(self.arrays(&groups).into())
     }
 

@@ -8,7 +8,7 @@ use super::values::Column;
 use super::wire::Outcome;
 use super::{copy, parameters, pg_catalog};
 use crate::catalog::Place;
-use crate::query::with_stack_for;
+use crate::session::with_stack_for;
 use crate::statement::{self, ClientCommand, Path, Statement, Step};
 use crate::{Lexeme, Script, Session};
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
+use futures::future::BoxFuture;
 use pgwire::api::auth::sasl::scram::random_nonce;
 use pgwire::messages::PgWireFrontendMessage as Request;
 use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
@@ -70,12 +71,17 @@ async fn end(mut outbox: Outbox, fault: Fault) {
     }
 }
 
-pub(super) async fn serve(
+/// It is boxed for the reason that a [query's](crate::Query) future is.
+pub(super) fn serve(
     shared: Arc<Shared>,
     socket: TcpStream,
     turn: OwnedSemaphorePermit,
-    server: watch::Receiver<()>,
-) {
+    stopped: watch::Receiver<()>,
+) -> BoxFuture<'static, ()> {
+    Box::pin(converse(shared, socket, turn, stopped))
+}
+
+async fn converse(shared: Arc<Shared>, socket: TcpStream, turn: OwnedSemaphorePermit, server: watch::Receiver<()>) {
     let deadline = tokio::time::Instant::now() + shared.gate.timeout;
     let mut visitor = match tokio::time::timeout_at(deadline, shared.gate.greet(socket)).await {
         Ok(Ok(Greeting::Start(visitor))) => visitor,

@@ -20,8 +20,8 @@ use super::cursor::Cursor;
 use super::values::{self, Column, Formats};
 use super::wire::{Fault, Outcome};
 use crate::catalog::system::{batch, texts};
-use crate::query::with_stack_for;
 use crate::session::plan_rows;
+use crate::session::with_stack_for;
 use crate::statement::{ClientCommand, Options, Step};
 use crate::{Error, Rows, Script, TransactionState};
 

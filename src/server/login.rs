@@ -21,8 +21,8 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::Options;
 use super::wire::{self, Fault, Inbox, MAX_LOGIN_BYTES, Outbox, Outcome, Socket};
+use crate::access::Access;
 use crate::catalog::{Key, Object};
-use crate::session::Access;
 use crate::session::access::{ADMIN, verifier};
 use crate::{Database, Error, Result};
 

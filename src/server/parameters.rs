@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::wire::{Fault, Outcome};
 use crate::Session;
-use crate::session::Access;
+use crate::access::Access;
 use crate::session::access::ADMIN;
 use crate::settings::SETTINGS;
 

@@ -6,39 +6,13 @@
 use farjoin_connector::{Name, Secret};
 
 use super::{Scope, Session};
+use crate::access::Access;
 use crate::catalog::{Key, Kind, Object, Place};
-use crate::error::Reason;
 use crate::statement::{Alteration, Existing, Path, Statement, UserChange};
 use crate::{Error, Result};
 
 pub(crate) const ADMIN: &str = "admin";
 const VERIFIER_PREFIX: &str = "SCRAM-SHA-256$";
-
-/// Who a session is of.
-#[derive(Debug, Clone, Default)]
-pub(crate) enum Access {
-    #[default]
-    Admin,
-    /// With the user's folded name.
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
-    Reader(String),
-}
-
-impl Access {
-    pub fn is_reader(&self) -> bool {
-        matches!(self, Self::Reader(_))
-    }
-
-    /// Fails for a read-only user.
-    pub fn allows(&self, what: &str) -> Result<()> {
-        match self {
-            Self::Admin => Ok(()),
-            Self::Reader(name) => {
-                Err(Error::of(Reason::Denied, format!("permission denied: read-only user \"{name}\" may not {what}")))
-            }
-        }
-    }
-}
 
 /// What proves a password, in PostgreSQL's form. psql's `\password` sends it ready made.
 pub(crate) fn verifier(password: &Secret) -> Result<String> {

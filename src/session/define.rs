@@ -12,7 +12,7 @@ use super::select::Prepared;
 use super::{Scope, Session};
 use crate::catalog::source::Source;
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Key, Kind, Object, Place, View};
-use crate::statement::bind::Parameters;
+use crate::statement::Parameters;
 use crate::statement::{Alteration, Existing, NewColumn, NewTable, NewView, Options, Path, QueryText, declared_type};
 use crate::store::{Layout, Table};
 use crate::{Error, Result, Rows};

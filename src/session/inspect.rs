@@ -33,7 +33,7 @@ impl Session {
     ) -> Result<Rows> {
         let started = Instant::now();
         let prepared = self.bind(scope, query, None).await?;
-        let (logical, physical) = prepared.plans(prepared.bound.plan.clone()).await?;
+        let (logical, physical) = prepared.plans(prepared.bound.query.plan.clone()).await?;
         let operators = displayable(physical.as_ref()).indent(false).to_string();
         let mut summary = None;
         if analyze {

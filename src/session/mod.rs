@@ -4,6 +4,7 @@ pub(crate) mod access;
 mod define;
 pub(crate) mod fit;
 mod inspect;
+mod query;
 #[cfg(feature = "server")]
 mod remote_client;
 mod rows;
@@ -14,20 +15,23 @@ mod write_back;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use farjoin_connector::{Connector, Name, RemoteStatement};
+use farjoin_connector::{Connector, Link, Name, RemoteStatement};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use crate::access::Access;
 use crate::catalog::source::{Source, SourceOptions};
 use crate::catalog::{Catalog, Kind, Object};
-use crate::exec::run::SessionHandles;
+use crate::run::SessionHandles;
 use crate::settings::{Setting, Settings};
-use crate::statement::bind::Parameters;
+use crate::statement::Parameters;
 use crate::statement::{self, Existing, Statement};
 use crate::store::{Layout, Table};
-use crate::{Database, Error, Progress, Query, Reason, Result, Rows, Script, files};
-pub(crate) use access::Access;
+use crate::{Database, Error, Progress, Reason, Result, Rows, Script, files};
 pub(crate) use inspect::plan_rows;
+pub use query::Query;
+#[cfg(feature = "server")]
+pub(crate) use query::with_stack_for;
 pub(crate) use rows::mark;
 pub use transaction::TransactionState;
 
@@ -117,6 +121,10 @@ impl Session {
     /// How far the latest statement has come. Another task may ask while it runs.
     pub fn progress(&self) -> Progress {
         self.handles.meter.read()
+    }
+
+    pub(crate) async fn link_to(&self, source: &Source) -> Result<Link> {
+        source.pool.get(self.start(&self.settings()).0.log()).await.map_err(|error| source.failure(error))
     }
 
     pub(crate) fn settings(&self) -> Settings {

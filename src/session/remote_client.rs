@@ -12,7 +12,7 @@ use super::rows::{columns_of, plain};
 use super::{Access, Scope, Session};
 use crate::catalog::Place;
 use crate::settings::Settings;
-use crate::statement::bind::Parameters;
+use crate::statement::Parameters;
 use crate::statement::{self, QueryText, Statement};
 use crate::{Database, Result, Rows};
 
@@ -112,7 +112,7 @@ impl Session {
             [] => self.bind(scope, query, None).await?,
             _ => self.bind_inserted(scope, query, filled.iter().collect()).await?,
         };
-        for (number, wanted) in bare.into_iter().chain(prepared.bound.parameter_types) {
+        for (number, wanted) in bare.into_iter().chain(prepared.bound.query.parameter_types) {
             types.get_mut(number).map(|known| known.get_or_insert(wanted));
         }
         Ok(())

@@ -23,10 +23,14 @@ use crate::store::{Deletion, RowId, Table};
 use crate::{Result, Rows};
 
 /// A table whose rows a user may change.
-pub(super) fn plain(catalog: &Catalog, path: &[Name]) -> Result<(Key, Table)> {
+pub(super) fn plain(catalog: &Catalog, path: &[Name]) -> Result<(Key, Arc<Table>)> {
     let key = catalog.key(path)?;
-    let table = catalog.expect(&key, Kind::Table)?.table().map(|table| Table::clone(table));
+    let table = catalog.expect(&key, Kind::Table)?.table().cloned();
     table.ok_or_else(|| catalog.missing(Kind::Table, &key)).map(|table| (key, table))
+}
+
+fn changeable(catalog: &Catalog, path: &[Name]) -> Result<(Key, Table)> {
+    plain(catalog, path).map(|(key, table)| (key, Arc::unwrap_or_clone(table)))
 }
 
 pub(super) fn columns_of(schema: &Schema, named: &[Name]) -> Result<Vec<usize>> {
@@ -35,7 +39,7 @@ pub(super) fn columns_of(schema: &Schema, named: &[Name]) -> Result<Vec<usize>> 
 
 pub(super) fn truncate(catalog: &mut Catalog, paths: &[Path]) -> Result<()> {
     for path in paths {
-        let (key, table) = plain(catalog, path)?;
+        let (key, table) = changeable(catalog, path)?;
         catalog.update(&key, Object::plain(Table { parts: Vec::new(), ..table }));
     }
     Ok(())
@@ -127,7 +131,7 @@ impl Session {
         state: &SessionState,
         rows: Rows,
     ) -> Result<usize> {
-        let (key, mut table) = plain(&scope.catalog, path)?;
+        let (key, mut table) = changeable(&scope.catalog, path)?;
         let (schema, loader) = (Arc::clone(table.schema()), self.loader(&table, state)?);
         let columns = columns_of(&schema, named)?;
         let fit = Fit::new(&rows.schema(), schema, &columns, Arc::clone(&scope.settings.time_zone))?;
@@ -145,7 +149,7 @@ impl Session {
         named: &[Name],
         query: QueryText,
     ) -> Result<usize> {
-        let (key, mut table) = plain(&scope.catalog, path)?;
+        let (key, mut table) = changeable(&scope.catalog, path)?;
         let (schema, width) = (Arc::clone(table.schema()), table.schema().fields().len());
         let assigned = columns_of(&schema, named)?;
         let source = |column| assigned.iter().position(|own| *own == column).map_or(column, |n| width + 1 + n);
@@ -165,7 +169,7 @@ impl Session {
     }
 
     pub(super) async fn delete(&self, scope: &Scope<'_>, path: &[Name], query: Option<QueryText>) -> Result<usize> {
-        let (key, mut table) = plain(&scope.catalog, path)?;
+        let (key, mut table) = changeable(&scope.catalog, path)?;
         let Some(query) = query else {
             let count = table.rows();
             return self.save(scope, &key, Table { parts: Vec::new(), ..table }, count).await;

@@ -12,12 +12,12 @@ use datafusion::prelude::SessionConfig;
 use futures::{TryStreamExt, stream};
 
 use super::{Scope, Session};
-use crate::exec::relabel;
-use crate::exec::run::{Run, RunGuard};
+use crate::batches::relabel;
+use crate::bind::{Binder, Bound};
+use crate::run::{Run, RunGuard};
 use crate::settings::Settings;
 use crate::statement::QueryText;
-use crate::statement::bind::{Binder, Bound};
-use crate::{Error, Result, Rows, planner, semantics};
+use crate::{Error, Result, Rows, exec, planner, semantics};
 
 /// A query whose tables are known, with a transaction open at each of its sources.
 pub(crate) struct Prepared {
@@ -86,15 +86,18 @@ impl Prepared {
         let fields = schema
             .fields()
             .iter()
-            .zip(&self.bound.headings)
+            .zip(&self.bound.query.headings)
             .map(|(field, heading)| Field::new(heading, field.data_type().clone(), true));
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 
     /// The result's columns, without planning how to get them.
     pub fn schema(&self) -> Result<SchemaRef> {
-        let analyzed =
-            self.state.analyzer().execute_and_check(self.bound.plan.clone(), self.state.config_options(), |_, _| {})?;
+        let analyzed = self.state.analyzer().execute_and_check(
+            self.bound.query.plan.clone(),
+            self.state.config_options(),
+            |_, _| {},
+        )?;
         Ok(self.spelled(analyzed.schema().as_arrow()))
     }
 
@@ -114,17 +117,17 @@ impl Prepared {
 
     pub async fn plans(&self, plan: LogicalPlan) -> Result<(LogicalPlan, Arc<dyn ExecutionPlan>)> {
         let logical = self.place(plan).await?;
-        let physical = planner::physical_plan(&logical, &self.state, self.run()).await?;
+        let physical = exec::physical_plan(&logical, &self.state, self.run()).await?;
         Ok((logical, physical))
     }
 
     /// Runs a placed plan and keeps the transactions open, for another on the same snapshot.
     pub async fn batches(&self, placed: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        Ok(execute_stream(planner::physical_plan(placed, &self.state, self.run()).await?, self.state.task_ctx())?)
+        Ok(execute_stream(exec::physical_plan(placed, &self.state, self.run()).await?, self.state.task_ctx())?)
     }
 
     pub async fn rows(self) -> Result<Rows> {
-        let (_, physical) = self.plans(self.bound.plan.clone()).await?;
+        let (_, physical) = self.plans(self.bound.query.plan.clone()).await?;
         self.execute(physical)
     }
 

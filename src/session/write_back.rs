@@ -11,10 +11,10 @@ use itertools::Itertools;
 use super::Session;
 use super::fit::{Fit, Rounding};
 use super::select::Prepared;
+use crate::batches::spool::SpoolWriter;
 use crate::catalog::source::Source;
-use crate::exec::reader::find_table;
-use crate::exec::run::Run;
-use crate::exec::spool::SpoolWriter;
+use crate::run::Run;
+use crate::run::reader::find_table;
 use crate::statement::Existing;
 use crate::{Error, Result, Rows};
 

@@ -4,9 +4,9 @@ use farjoin_connector::Secret;
 use itertools::Itertools;
 use sqlparser::ast;
 
+use super::Kind;
 use super::parser::{Parsed, Parser, unsupported};
 use super::{Existing, Statement, Step, Subscribe, Tables};
-use crate::catalog::Kind;
 
 impl Parser<'_> {
     pub(super) fn statement(&mut self) -> Parsed<Statement> {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuil
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use itertools::Itertools;
 
-use super::bind::Parameters;
+use super::Parameters;
 use super::names::Headings;
 use super::provider::Planning;
 use super::{QueryText, references};

@@ -16,7 +16,7 @@ const MAX_RELATIONS: usize = 500;
 /// Most tables once every view and WITH table is written out in each place that names it.
 const MAX_EXPANDED: usize = 2000;
 
-pub(super) fn check_expanded(tables: usize) -> Result<()> {
+pub(crate) fn check_expanded(tables: usize) -> Result<()> {
     if tables > MAX_EXPANDED {
         Err(too_large("tables, counting those in views and WITH at each use", MAX_EXPANDED))
     } else {

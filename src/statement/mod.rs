@@ -1,17 +1,18 @@
 //! From text to statements: farjoin's own commands, and SQL with its names folded.
 
-pub(crate) mod bind;
 mod changes;
 mod client;
 mod commands;
 pub(crate) mod expression;
 mod infer;
+mod kind;
 pub(crate) mod limits;
 pub(crate) mod names;
+mod parameters;
 mod parser;
 pub(crate) mod place;
-mod provider;
-mod references;
+pub(crate) mod provider;
+pub(crate) mod references;
 mod rewrite;
 pub(crate) mod script;
 mod tables;
@@ -23,9 +24,10 @@ use std::sync::Arc;
 use farjoin_connector::{Name, Secret};
 use sqlparser::ast;
 
-use crate::catalog::Kind;
 use crate::store::SortKey;
+pub(crate) use kind::Kind;
 use names::Spellings;
+pub(crate) use parameters::Parameters;
 pub(crate) use parser::{column_types, looks_like_address, parse};
 pub(crate) use provider::declared_type;
 

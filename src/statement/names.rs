@@ -13,6 +13,8 @@ use itertools::Itertools;
 use sqlparser::ast::{Ident, ObjectName};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
+use crate::spelling::clashing_name;
+
 /// The names of a statement that folding changed, by their place in the text.
 #[derive(Debug, Default)]
 pub(crate) struct Spellings(HashMap<Location, String>);
@@ -43,14 +45,6 @@ impl Spellings {
     }
 }
 
-pub(super) fn clashing_name(spelling: &str) -> String {
-    format!("\"{spelling}\"")
-}
-
-pub(crate) fn clashing_spelling(name: &str) -> Option<&str> {
-    name.strip_prefix('"')?.strip_suffix('"')
-}
-
 /// The names under which DataFusion knows columns that are spelled like this.
 pub(crate) fn internal_names<'a>(spellings: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
     let variants = spellings.clone().unique().counts_by(Name::fold);
@@ -78,7 +72,7 @@ pub(crate) struct Headings {
 
 impl Headings {
     /// Notes a table's columns, and returns their internal names.
-    pub(super) fn add_table(&mut self, alias: &str, fields: &Fields) -> Vec<String> {
+    pub fn add_table(&mut self, alias: &str, fields: &Fields) -> Vec<String> {
         let names = internal_names(fields.iter().map(|field| field.name().as_str()));
         for (name, field) in names.iter().zip(fields) {
             self.columns.insert((alias.to_owned(), name.clone()), field.name().clone());

@@ -23,7 +23,7 @@ use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use itertools::Itertools;
 use sqlparser::ast;
 
-use super::bind::{Bound, Parameters};
+use super::Parameters;
 use super::names::Headings;
 use super::references::{self, TABLE_FUNCTIONS};
 use super::walk::{Walker, walk};
@@ -31,7 +31,16 @@ use super::{QueryText, rewrite};
 use crate::semantics::SqlTypes;
 use crate::{Error, Result};
 
-pub(super) struct Planning<'a> {
+pub(crate) struct Planned {
+    pub plan: LogicalPlan,
+    /// The result's columns as they are spelled.
+    pub headings: Vec<String>,
+    /// The types that it wants of positional parameters, if any was given as a bare NULL.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    pub parameter_types: Vec<(usize, DataType)>,
+}
+
+pub(crate) struct Planning<'a> {
     pub state: &'a SessionState,
     pub parameters: &'a Parameters,
     pub headings: Headings,
@@ -41,7 +50,7 @@ pub(super) struct Planning<'a> {
 
 impl Planning<'_> {
     /// `target` gives the types of a bare VALUES list.
-    pub fn finish(mut self, text: QueryText, target: Option<SchemaRef>) -> Result<Bound> {
+    pub fn finish(mut self, text: QueryText, target: Option<SchemaRef>) -> Result<Planned> {
         let QueryText { mut query, spellings } = text;
         walk(&mut query, &mut FullNames(&self.relations))?;
         super::using::spell_out(&mut query, &self.relations)?;
@@ -64,7 +73,7 @@ impl Planning<'_> {
             |(name, wanted): (&String, Option<_>)| name.get(1..)?.parse::<usize>().ok()?.checked_sub(1).zip(wanted);
         let parameter_types = names.iter().zip(wanted).filter_map(numbered).collect();
         let plan = if values.is_empty() { plan } else { plan.with_param_values(values)? };
-        Ok(Bound { plan, headings, parameter_types, needs: Vec::new(), views: Vec::new() })
+        Ok(Planned { plan, headings, parameter_types })
     }
 }
 

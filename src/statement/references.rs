@@ -29,14 +29,14 @@ pub(super) const TABLE_FUNCTIONS: [&str; 9] = [
 ];
 
 #[derive(Debug)]
-pub(super) enum Target {
+pub(crate) enum Target {
     Table(Vec<Name>),
     File(String),
     Function { name: String, arguments: Vec<(Option<String>, Expr)> },
 }
 
 #[derive(Debug)]
-pub(super) struct Reference {
+pub(crate) struct Reference {
     pub target: Target,
     /// The folded name that its columns go by.
     pub alias: String,
@@ -48,7 +48,7 @@ pub(super) fn number_of(name: &ObjectName) -> Option<usize> {
     name.0.first()?.as_ident().filter(|ident| ident.quote_style == Some('['))?.value.parse().ok()
 }
 
-pub(super) fn extract(query: &mut Query, spellings: &Spellings) -> Result<Vec<Reference>> {
+pub(crate) fn extract(query: &mut Query, spellings: &Spellings) -> Result<Vec<Reference>> {
     let mut finder = Finder {
         spellings,
         references: Vec::new(),

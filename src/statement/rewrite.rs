@@ -10,10 +10,10 @@ use sqlparser::ast::{
     UnaryOperator, Value,
 };
 
-use super::bind::Parameters;
+use super::Parameters;
 use super::names::{Headings, Spellings, internal_names};
 use super::walk::{Walker, walk};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Names every output column, and numbers the parameters. Returns their names and values in that order.
 pub(super) fn finish(
@@ -130,6 +130,9 @@ fn within_concatenation(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 
 impl Walker for Rewriter<'_> {
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
+        if select.into.is_some() {
+            return Err(Error::invalid("SELECT … INTO is not supported; write CREATE TABLE … AS SELECT"));
+        }
         self.titles.push(select.projection.iter().map(|item| self.title(item)).collect());
         Ok(())
     }

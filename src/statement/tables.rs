@@ -3,9 +3,9 @@
 use sqlparser::ast::ColumnOption;
 use sqlparser::tokenizer::Token;
 
+use super::Kind;
 use super::parser::{Parsed, Parser, unsupported};
 use super::{Alteration, Creation, Existing, NewColumn, NewTable, NewView, Refresh, RefreshMode, Statement};
-use crate::catalog::Kind;
 use crate::store::SortKey;
 
 const KINDS: [(&str, Kind); 4] = [

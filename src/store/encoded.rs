@@ -3,6 +3,7 @@
 //! The file is mapped and read in place. A page is checked the first time that a process reads
 //! from it, which takes the place of Arrow's own checks and leaves other columns untouched.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -10,9 +11,9 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayData, RecordBatch};
+use arrow::array::{ArrayData, ArrayRef, AsArray, DictionaryArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::Buffer;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, Schema, SchemaRef, UInt16Type};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileDecoder, read_footer_length};
 use arrow::ipc::writer::FileWriter;
@@ -22,7 +23,7 @@ use parking_lot::Mutex;
 
 use super::folder::{Folder, Staged};
 use super::segment::Bounds;
-use super::{Id, narrow};
+use super::{Id, dictionary, narrow};
 use crate::{Error, Result};
 
 const PAGE_BYTES: usize = 16 << 10;
@@ -40,9 +41,16 @@ pub(super) struct Encoded {
     pub checksums: Vec<u32>,
     checked: Vec<AtomicBool>,
     pub schema: SchemaRef,
-    /// The columns as the file has them, and the places of its blocks.
-    footer: OnceLock<Result<(SchemaRef, Vec<Block>)>>,
+    footer: OnceLock<Result<Footer>>,
     state: Mutex<State>,
+}
+
+#[derive(Debug)]
+struct Footer {
+    /// The columns as the file has them: [narrow], or as codes for a [dictionary] of these entries.
+    schema: SchemaRef,
+    entries: Vec<Option<ArrayRef>>,
+    blocks: Vec<Block>,
 }
 
 #[derive(Debug)]
@@ -81,10 +89,23 @@ impl<W: Write> Write for Summing<W> {
 }
 
 fn encode(out: impl Write, blocks: &[RecordBatch], bounds: &[Option<Bounds>]) -> Result<Vec<u32>, ArrowError> {
-    let (schema, mut blocks) = narrow::narrowed(blocks, bounds);
+    let column = |(n, bounds): (usize, &Option<Bounds>)| {
+        let shorter = dictionary::coded(blocks, n).or_else(|| narrow::narrowed(blocks, n, bounds.as_ref()?));
+        let (field, values) = (blocks[0].schema_ref().field(n), blocks.iter().map(|block| Arc::clone(block.column(n))));
+        shorter.unwrap_or_else(|| (field.clone().with_metadata(HashMap::new()), values.collect()))
+    };
+    let (fields, columns): (Vec<_>, Vec<_>) = bounds.iter().enumerate().map(column).unzip();
+    let schema = Arc::new(Schema::new(fields));
     let mut out = Summing { out, page: crc32fast::Hasher::new(), written: 0, checksums: Vec::new() };
     let mut writer = FileWriter::try_new(&mut out, &schema)?;
-    blocks.try_for_each(|block| writer.write(&block?))?;
+    for (n, block) in blocks.iter().enumerate() {
+        let (columns, rows) = (columns.iter().map(|column| Arc::clone(&column[n])).collect(), Some(block.num_rows()));
+        writer.write(&RecordBatch::try_new_with_options(
+            Arc::clone(&schema),
+            columns,
+            &RecordBatchOptions::new().with_row_count(rows),
+        )?)?;
+    }
     writer.finish()?;
     drop(writer);
     out.flush()?;
@@ -195,21 +216,37 @@ impl Encoded {
         data.child_data().iter().try_for_each(|child| self.check_array(bytes, child))
     }
 
-    fn footer(&self, bytes: &Buffer) -> Result<(SchemaRef, Vec<Block>)> {
+    fn footer(&self, bytes: &Buffer) -> Result<Footer> {
         let (rest, trailer) = bytes.split_last_chunk().ok_or_else(|| damaged(&self.path))?;
         self.check(bytes, rest.len(), trailer.len())?;
         let start = rest.len() - read_footer_length(*trailer)?;
         self.check(bytes, start, rest.len() - start)?;
         let footer = arrow::ipc::root_as_footer(&rest[start..]).map_err(|_| damaged(&self.path))?;
-        let schema = arrow::ipc::convert::fb_to_schema(footer.schema().ok_or_else(|| damaged(&self.path))?);
-        Ok((narrow::schema_in(&schema, &self.schema), footer.recordBatches().into_iter().flatten().copied().collect()))
+        let stored = arrow::ipc::convert::fb_to_schema(footer.schema().ok_or_else(|| damaged(&self.path))?);
+        let entries: Vec<_> = stored.fields().iter().map(|field| dictionary::entries(field)).collect();
+        let fields = itertools::izip!(self.schema.fields(), stored.fields(), &entries).map(|(own, stored, entries)| {
+            let is_shorter = entries.is_some() || narrow::is_narrowed(stored.data_type(), own.data_type());
+            if is_shorter {
+                Arc::new(Field::new(own.name(), stored.data_type().clone(), true))
+            } else {
+                Arc::clone(own)
+            }
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(Footer { schema, entries, blocks: footer.recordBatches().into_iter().flatten().copied().collect() })
     }
 
-    /// Some columns of a block, as [narrow] as the file has them.
-    pub fn read(&self, block: usize, columns: &[usize]) -> Result<RecordBatch> {
+    /// Some columns of a block. Text that the file has as codes comes as a dictionary.
+    pub fn read<'a>(
+        &self,
+        number: usize,
+        columns: &[usize],
+        bounds: impl Fn(usize) -> Option<&'a Bounds>,
+    ) -> Result<Vec<ArrayRef>> {
         let bytes = self.bytes.as_ref().map_err(Error::clone)?;
-        let (schema, blocks) = self.footer.get_or_init(|| self.footer(bytes)).as_ref().map_err(Error::clone)?;
-        let block = blocks[block];
+        let Footer { schema, entries, blocks } =
+            self.footer.get_or_init(|| self.footer(bytes)).as_ref().map_err(Error::clone)?;
+        let block = blocks[number];
         let [start, header, body] = [block.offset(), block.metaDataLength().into(), block.bodyLength()]
             .map(|number| usize::try_from(number).unwrap_or_default());
         self.check(bytes, start, header)?;
@@ -220,6 +257,18 @@ impl Encoded {
         let decoder = unsafe { decoder.with_skip_validation(true) };
         let batch = decoder.read_record_batch(&block, &bytes.slice_with_length(start, header + body))?;
         let batch = batch.ok_or_else(|| damaged(&self.path))?;
-        batch.columns().iter().try_for_each(|column| self.check_array(bytes, &column.to_data())).map(|()| batch)
+        let column = |(values, n): (&ArrayRef, &usize)| {
+            self.check_array(bytes, &values.to_data())?;
+            let own = self.schema.field(*n).data_type();
+            Ok(match &entries[*n] {
+                // SAFETY: we wrote each code for one of these entries.
+                Some(entries) => Arc::new(unsafe {
+                    DictionaryArray::<UInt16Type>::new_unchecked(values.as_primitive().clone(), Arc::clone(entries))
+                }),
+                None if values.data_type() == own => Arc::clone(values),
+                None => narrow::widened(values, own, bounds(*n).ok_or_else(|| damaged(&self.path))?, number)?,
+            })
+        };
+        batch.columns().iter().zip(columns).map(column).collect()
     }
 }

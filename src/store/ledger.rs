@@ -22,7 +22,7 @@ use super::{Folder, Id, Layout, Part, SortKey, Table};
 use crate::Error;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"FJDB");
-/// Format 1 has no [narrowed](super::narrow) columns, and so reads as this one. Its next commit raises it.
+/// Format 1 has no [narrowed](super::narrow) or [coded](super::dictionary) columns, and so reads as this one. Its next commit raises it.
 const FORMAT_VERSION: i32 = 2;
 /// A commit holds the write lock only while it writes its few rows.
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);

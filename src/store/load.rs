@@ -22,8 +22,8 @@ use itertools::Itertools;
 
 use super::segment::Segment;
 use super::{Folder, Keys};
-use crate::exec::spool::SpoolWriter;
-use crate::exec::{blocking, evaluated, grace};
+use crate::batches::spool::SpoolWriter;
+use crate::batches::{blocking, evaluated, grace};
 use crate::{Error, Result};
 
 pub(super) const MAX_RUN_BYTES: usize = 64 << 20;

@@ -4,6 +4,7 @@
 //! from it. A change makes a new value that shares the rest, so a reader keeps the one that it began with.
 
 pub(crate) mod compact;
+pub(crate) mod dictionary;
 mod encoded;
 mod folder;
 mod ledger;

@@ -3,11 +3,9 @@
 //! A scan is bound by memory, and most such columns then take a quarter of their bytes. A column is narrowed
 //! if the file has it as an unsigned integer where the table has one of those types.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, make_array};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{ArrowNativeTypeOp, DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{ArrowNativeTypeOp, DataType, Field};
 use arrow::error::ArrowError;
 use itertools::Itertools;
 use num_traits::AsPrimitive;
@@ -77,56 +75,22 @@ fn narrow_type(field: &Field, bounds: &Bounds) -> Option<DataType> {
     [DataType::UInt8, DataType::UInt16, DataType::UInt32, DataType::UInt64].into_iter().find(fits)
 }
 
-fn retyped(field: &FieldRef, data_type: Option<DataType>) -> FieldRef {
-    data_type.map_or(Arc::clone(field), |data_type| Arc::new(field.as_ref().clone().with_data_type(data_type)))
-}
-
-/// The table's columns in the types that a file has them in.
-pub(super) fn schema_in(file: &Schema, table: &Schema) -> SchemaRef {
-    let field = |(own, stored): (&FieldRef, &FieldRef)| {
-        let stored = stored.data_type();
-        retyped(own, (can_narrow(own.data_type()) && stored.is_unsigned_integer()).then(|| stored.clone()))
+/// The type in which a file has a column of these blocks, and its values in each, if that is narrower than its own.
+pub(super) fn narrowed(blocks: &[RecordBatch], column: usize, bounds: &Bounds) -> Option<(Field, Vec<ArrayRef>)> {
+    let field = blocks[0].schema_ref().field(column);
+    let narrow = narrow_type(field, bounds)?;
+    let values = |(n, block): (usize, &RecordBatch)| {
+        shifted(block.column(column), value(&bounds.min, n).wrapping_neg(), &narrow)
     };
-    Arc::new(Schema::new(table.fields().iter().zip(file.fields()).map(field).collect_vec()))
+    let values = blocks.iter().enumerate().map(values).try_collect().ok()?;
+    Some((Field::new(field.name(), narrow, true), values))
 }
 
-/// A block in other types. `least` gives a column's least value in each block.
-fn converted<'a>(
-    block: &RecordBatch,
-    number: usize,
-    schema: SchemaRef,
-    least: impl Fn(usize) -> Option<&'a ArrayRef>,
-) -> Result<RecordBatch> {
-    let column = |(n, (values, field)): (usize, (&ArrayRef, &FieldRef))| match least(n) {
-        Some(least) if values.data_type() != field.data_type() => {
-            let (least, to) = (value(least, number), field.data_type());
-            shifted(values, if to.is_unsigned_integer() { least.wrapping_neg() } else { least }, to)
-        }
-        _ => Ok(Arc::clone(values)),
-    };
-    let columns = block.columns().iter().zip(schema.fields()).enumerate().map(column).try_collect()?;
-    RecordBatch::try_new(schema, columns)
+pub(super) fn is_narrowed(in_file: &DataType, in_table: &DataType) -> bool {
+    can_narrow(in_table) && in_file.is_unsigned_integer()
 }
 
-/// The columns of a file of these blocks, and each block as it is written there.
-pub(super) fn narrowed<'a>(
-    blocks: &'a [RecordBatch],
-    bounds: &'a [Option<Bounds>],
-) -> (SchemaRef, impl Iterator<Item = Result<RecordBatch>> + 'a) {
-    let field = |(field, bounds): (&FieldRef, &Option<Bounds>)| {
-        retyped(field, bounds.as_ref().and_then(|bounds| narrow_type(field, bounds)))
-    };
-    let schema = Arc::new(Schema::new(blocks[0].schema_ref().fields().iter().zip(bounds).map(field).collect_vec()));
-    let (own, least) = (Arc::clone(&schema), |column: usize| Some(&bounds[column].as_ref()?.min));
-    (schema, blocks.iter().enumerate().map(move |(number, block)| converted(block, number, Arc::clone(&own), least)))
-}
-
-/// Some columns of a block that was read from a file, in the types of `schema`.
-pub(super) fn widened<'a>(
-    block: RecordBatch,
-    number: usize,
-    schema: Schema,
-    least: impl Fn(usize) -> Option<&'a ArrayRef>,
-) -> Result<RecordBatch> {
-    if block.num_columns() == 0 { Ok(block) } else { converted(&block, number, Arc::new(schema), least) }
+/// A narrowed column of one block, in its own type.
+pub(super) fn widened(column: &ArrayRef, to: &DataType, bounds: &Bounds, block: usize) -> Result<ArrayRef> {
+    shifted(column, value(&bounds.min, block), to)
 }

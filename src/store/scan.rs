@@ -5,9 +5,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -15,6 +15,7 @@ use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -22,10 +23,10 @@ use datafusion::physical_plan::{
 };
 use itertools::Itertools;
 
-use super::RowId;
 use super::provider::StoredTable;
 use super::prune::Wanted;
-use crate::exec::leaf;
+use super::{RowId, dictionary};
+use crate::batches::leaf::{self, Batches};
 
 /// Partitions are kept whole only if no stream then has this many times its share of the rows.
 const MAX_SKEW: f64 = 1.25;
@@ -107,22 +108,37 @@ impl StoredScanExec {
         Some(wanted.collect_vec()).filter(|wanted| !wanted.is_empty()).map(|wanted| self.clone().wanting(wanted))
     }
 
-    fn read(&self, (position, block): Block) -> Result<RecordBatch> {
+    /// One of its streams. Text in the `coded` columns is left as a dictionary where a file has it so.
+    pub fn batches(&self, stream: usize, mut coded: Vec<usize>) -> Batches {
+        coded.retain(|n| self.wanted.iter().all(|wanted| wanted.column != self.columns[*n]));
+        let scan = self.clone();
+        let batches = (0..self.streams[stream].len()).map(move |n| scan.read(scan.streams[stream][n], &coded));
+        Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
+    }
+
+    fn read(&self, (position, block): Block, coded: &[usize]) -> Result<RecordBatch> {
         let (part, width) = (&self.source.table.parts[position], self.source.table.schema().fields().len());
         let stored = self.columns.iter().copied().filter(|column| *column < width).collect_vec();
-        let (rows, schema) = (part.segment.block_rows(block), self.schema());
+        let (rows, mut schema) = (part.segment.block_rows(block), self.schema());
         let mut arrays = match stored.is_empty() {
             true => Vec::new(),
-            false => part.segment.read(block, &stored)?.into_parts().1,
+            false => part.segment.columns(block, &stored)?,
         };
         if let Some(at) = self.columns.iter().position(|column| *column == width) {
             let first = RowId::new(position, block, 0).0;
             arrays.insert(at, Arc::new(UInt64Array::from_iter_values(first..first + rows as u64)));
         }
-        for (array, field) in
-            arrays.iter_mut().zip(schema.fields()).filter(|(a, field)| a.data_type() != field.data_type())
+        let fields = schema.fields().clone();
+        for (n, (array, field)) in
+            arrays.iter_mut().zip(&fields).enumerate().filter(|(_, (a, field))| a.data_type() != field.data_type())
         {
-            *array = cast(array, field.data_type())?;
+            if coded.contains(&n) && array.as_any_dictionary_opt().is_some() {
+                let mut fields = schema.fields().to_vec();
+                fields[n] = Arc::new(field.as_ref().clone().with_data_type(array.data_type().clone()));
+                schema = Arc::new(Schema::new(fields));
+            } else {
+                *array = cast(&dictionary::unpacked(array), field.data_type())?;
+            }
         }
         let matching = self.wanted.iter().filter_map(|wanted| {
             wanted.rows(&arrays[self.columns.iter().position(|column| *column == wanted.column)?])
@@ -183,8 +199,6 @@ impl ExecutionPlan for StoredScanExec {
     }
 
     fn execute(&self, stream: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let scan = self.clone();
-        let batches = (0..self.streams[stream].len()).map(move |n| scan.read(scan.streams[stream][n]));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), self.batches(stream, Vec::new()))))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::datatypes::{DataType, SchemaRef, UInt64Type};
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
@@ -11,7 +11,7 @@ use farjoin_connector::used_bytes;
 use itertools::Itertools;
 
 use super::encoded::Encoded;
-use super::{Folder, Id, narrow, new_id};
+use super::{Folder, Id, dictionary, new_id};
 use crate::Result;
 
 /// A longer value is not kept as a bound.
@@ -165,13 +165,22 @@ impl Segment {
         self.bounds.get(column)?.get_or_init(compute).as_ref()
     }
 
-    /// Some columns of all of a block's rows.
+    /// Some columns of all of a block's rows. Text may come as a [dictionary].
+    pub fn columns(&self, block: usize, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        match &self.data {
+            Data::Memory(blocks) => Ok(columns.iter().map(|n| Arc::clone(blocks[block].column(*n))).collect()),
+            Data::Encoded(encoded) => encoded.read(block, columns, |column| self.bounds(column)),
+        }
+    }
+
+    /// The same in the table's types.
     pub fn read(&self, block: usize, columns: &[usize]) -> Result<RecordBatch> {
         match &self.data {
             Data::Memory(blocks) => Ok(blocks[block].project(columns)?),
             Data::Encoded(encoded) => {
-                let least = |n: usize| Some(&self.bounds(columns[n])?.min);
-                Ok(narrow::widened(encoded.read(block, columns)?, block, encoded.schema.project(columns)?, least)?)
+                let plain = self.columns(block, columns)?.iter().map(dictionary::unpacked).collect();
+                let rows = RecordBatchOptions::new().with_row_count(Some(self.block_rows(block)));
+                Ok(RecordBatch::try_new_with_options(Arc::new(encoded.schema.project(columns)?), plain, &rows)?)
             }
         }
     }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use arrow::datatypes::Field;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use farjoin_connector::query::Expr;
-use farjoin_connector::{Error as SourceError, Name, Pool, TableEntry, TableName};
+use farjoin_connector::{Error as SourceError, Name, Pool, TableEntry, TableName, quoted};
 use farjoin_postgres::replication::catalog::{self as remote, Description};
 use farjoin_postgres::replication::{Lsn, Snapshot};
 use itertools::Itertools;
 
 use crate::catalog::Key;
 use crate::catalog::source::Source;
-use crate::planner::physical_plan;
+use crate::exec::physical_plan;
 use crate::planner::remote_scan::RemoteScan;
 use crate::session::Scope;
 use crate::session::fit::Fit;
@@ -38,10 +38,6 @@ pub(super) struct Loaded {
     pub snapshot: Snapshot,
     /// Every transaction that the snapshot saw committed before this.
     pub end: Lsn,
-}
-
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 impl Load {
@@ -87,8 +83,9 @@ impl Load {
         let by = |n: usize| SortKey { sql: quoted(&columns[n].name), descending: false, nulls_first: false };
         let order_by = description.key(entry).map_err(failed)?.into_iter().map(by).collect();
         let mut table = Table::new(Layout::new(&fields, Vec::new(), order_by, Arc::clone(&scope.settings.time_zone))?);
-        let plan =
-            prepared.place(LogicalPlanBuilder::from(prepared.bound.plan.clone()).select(positions)?.build()?).await?;
+        let plan = prepared
+            .place(LogicalPlanBuilder::from(prepared.bound.query.plan.clone()).select(positions)?.build()?)
+            .await?;
         let mut scan =
             RemoteScan::of(&plan).cloned().ok_or_else(|| Error::invalid("the table has no columns to copy"))?;
         scan.select_mut().filters.extend(description.condition().map(Expr::Printed));

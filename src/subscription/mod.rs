@@ -21,7 +21,7 @@ use farjoin_postgres::replication::{Lsn, Wire};
 use crate::catalog::source::Source;
 use crate::catalog::subscription::{Replica, State, Subscription};
 use crate::catalog::{Catalog, Key, Kind, Object, Role};
-use crate::exec::reader::find_table;
+use crate::run::reader::find_table;
 use crate::statement::{Existing, Path, Subscribe, Tables};
 use crate::store::{Layout, Table, new_id};
 use crate::{Error, Result, Session};
@@ -100,10 +100,6 @@ async fn check_tables(
 }
 
 impl Session {
-    pub(crate) async fn link_to(&self, source: &Source) -> Result<Link> {
-        source.pool.get(self.start(&self.settings()).0.log()).await.map_err(|error| source.failure(error))
-    }
-
     pub(crate) async fn subscribe(&self, name: &Name, action: Subscribe) -> Result<()> {
         self.outside_transaction("a statement on a subscription")?;
         let (spelling, name) = (&name.text, &Name::fold(&name.text));

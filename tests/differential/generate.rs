@@ -108,7 +108,8 @@ impl<'a> Generator<'a> {
             return self.column(of, scope);
         }
         let inner = self.value(of, scope, depth - 1);
-        match (self.below(7), of) {
+        match (self.below(if of == Type::Integer { 8 } else { 7 }), of) {
+            (7, _) => format!("CAST({} AS integer)", self.tests_of_one(scope)),
             (0, _) => format!("coalesce({inner}, {})", self.constant(of)),
             (1, _) => {
                 format!("CASE WHEN {} THEN {inner} ELSE {} END", self.condition(scope, 0, 0), self.column(of, scope))
@@ -140,7 +141,54 @@ impl<'a> Generator<'a> {
         }
     }
 
+    /// Logic over several tests of one value, which an optimizer is tempted to merge.
+    fn tests_of_one(&mut self, scope: &Scope) -> String {
+        let of = self.pick(&TYPES);
+        let subject = self.column(of, scope);
+        self.logic(&subject, of, scope, 3)
+    }
+
+    fn operand(&mut self, of: Type, scope: &Scope) -> String {
+        match self.below(8) {
+            6 => self.column(of, scope),
+            7 => format!("nullif({0}, {0})", self.constant(of)),
+            _ => self.constant(of),
+        }
+    }
+
+    fn logic(&mut self, subject: &str, of: Type, scope: &Scope, depth: usize) -> String {
+        let (not, operator) = (self.pick(&["", "NOT "]), self.pick(&["=", "<>", "=", "<>", "<", "<=", ">", ">="]));
+        if depth == 0 || self.below(4) == 0 {
+            let [a, b] = [(); 2].map(|()| self.operand(of, scope));
+            return match self.below(10) {
+                0..=2 => format!("({subject} {operator} {a})"),
+                3 => format!("({a} {operator} {subject})"),
+                4 => format!("({subject} {not}BETWEEN {a} AND {b})"),
+                5 => format!("({subject} IS {not}NULL)"),
+                6 => self.pick(&["TRUE", "FALSE", "CAST(NULL AS boolean)"]).to_owned(),
+                _ => {
+                    format!("({subject} {not}IN ({}))", (0..=self.below(5)).map(|_| self.operand(of, scope)).join(", "))
+                }
+            };
+        }
+        let [a, b] = [(); 2].map(|()| self.logic(subject, of, scope, depth - 1));
+        match self.below(13) {
+            0..=2 => format!("({a} AND {b})"),
+            3..=5 => format!("({a} OR {b})"),
+            6 => format!("(NOT {a})"),
+            7 => format!("({a} {} ({not}{a} {} {b}))", self.pick(&["AND", "OR"]), self.pick(&["AND", "OR"])),
+            8 => format!("({a} IS {not}{})", self.pick(&["TRUE", "FALSE", "NULL"])),
+            9 => format!("CASE WHEN {a} THEN {b} ELSE {} END", self.logic(subject, of, scope, 0)),
+            10 => format!("CASE {subject} WHEN {} THEN {a} ELSE {b} END", self.operand(of, scope)),
+            11 => format!("coalesce({a}, {b})"),
+            _ => format!("({a} {} {b})", self.pick(&["=", "<>"])),
+        }
+    }
+
     fn condition(&mut self, scope: &Scope, depth: usize, subqueries: usize) -> String {
+        if depth > 0 && self.one_in(6) {
+            return self.tests_of_one(scope);
+        }
         let of = self.pick(&TYPES);
         let (left, other) = (self.value(of, scope, depth), self.comparable(of));
         let (not, operator) = (self.pick(&["", "NOT "]), self.pick(&["=", "<>", "<", "<=", ">", ">="]));

@@ -13,7 +13,7 @@ use crate::support::tpch::agree;
 use generate::{COLUMNS, Case, Generator, TABLES};
 
 /// The schema or source of each place: here, and then each kind of source.
-const PLACES: [&str; 6] = ["main", "pg", "lite", "maria", "odbc_pg", "odbc_lite"];
+const PLACES: [&str; 7] = ["main", "pg", "lite", "maria", "odbc_pg", "odbc_lite", "far"];
 
 type Rows = Vec<Vec<String>>;
 
@@ -80,9 +80,18 @@ impl Bench {
             .replace(" AS text)", " AS text) COLLATE \"C\"");
         let query = (0..8).fold(query, |query, n| query.replace(&format!("@{n}."), ""));
         let row = |message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|n| row.get(n).unwrap_or("NULL").to_owned()).collect())
-            }
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len())
+                    .map(|n| {
+                        match row.get(n) {
+                            Some("t") => "true",
+                            Some("f") => "false",
+                            other => other.unwrap_or("NULL"),
+                        }
+                        .to_owned()
+                    })
+                    .collect(),
+            ),
             _ => None,
         };
         Some(RUNTIME.block_on(self.oracle.simple_query(&query)).ok()?.into_iter().filter_map(row).collect())

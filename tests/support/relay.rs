@@ -14,6 +14,11 @@ struct Link {
     busy_until: Option<Instant>,
     /// How many more bytes the server may send before a connection is cut.
     allowance: Option<usize>,
+    /// The time that bytes take to cross, either way.
+    delay: Duration,
+    /// How often a server has begun to answer, and whether one was the last to send.
+    answers: usize,
+    has_answered: bool,
     clients: Vec<std::sync::Weak<TcpStream>>,
 }
 
@@ -32,10 +37,9 @@ impl Relay {
                 let Ok(server) = TcpStream::connect((host.as_str(), port)) else { continue };
                 let (client, server) = (Arc::new(client), Arc::new(server));
                 link.lock().clients.push(Arc::downgrade(&client));
-                for (from, to, link) in
-                    [(client.clone(), server.clone(), Arc::default()), (server, client, Arc::clone(&link))]
-                {
-                    std::thread::spawn(move || pump(&from, &to, &link));
+                for (from, to, is_answer) in [(client.clone(), server.clone(), false), (server, client, true)] {
+                    let link = Arc::clone(&link);
+                    std::thread::spawn(move || pump(&from, &to, &link, is_answer));
                 }
             }
         });
@@ -44,6 +48,15 @@ impl Relay {
 
     pub fn limit(&self, megabits_per_second: f64) {
         self.link.lock().bytes_per_second = Some(megabits_per_second * 1e6 / 8.0);
+    }
+
+    pub fn delay(&self, each_way: Duration) {
+        self.link.lock().delay = each_way;
+    }
+
+    /// Those since it was last asked, if there is one connection.
+    pub fn round_trips(&self) -> usize {
+        std::mem::take(&mut self.link.lock().answers)
     }
 
     /// Cuts the connections that are open now.
@@ -61,23 +74,43 @@ impl Relay {
     }
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, link: &Mutex<Link>) {
-    /// What the link may have saved up, as a real one has a buffer.
-    const BURST: Duration = Duration::from_millis(5);
-    let _ = to.set_nodelay(true);
-    let mut buffer = vec![0; 64 << 10];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        let mut link = link.lock();
-        link.allowance = link.allowance.map(|bytes| bytes.saturating_sub(length));
-        let start = link.busy_until.max(Instant::now().checked_sub(BURST));
-        link.busy_until =
-            link.bytes_per_second.zip(start).map(|(rate, start)| start + Duration::from_secs_f64(length as f64 / rate));
-        let (is_cut, due) = (link.allowance == Some(0), link.busy_until);
-        drop(link);
-        std::thread::sleep(due.map_or(Duration::ZERO, |due| due.saturating_duration_since(Instant::now())));
-        if is_cut || to.write_all(&buffer[..length]).is_err() {
-            break;
+impl Link {
+    /// When these bytes arrive, unless they are cut.
+    fn carry(&mut self, length: usize, is_answer: bool) -> Option<Instant> {
+        /// What the link may have saved up, as a real one has a buffer.
+        const BURST: Duration = Duration::from_millis(5);
+        self.answers += usize::from(is_answer && !self.has_answered);
+        self.has_answered = is_answer;
+        if !is_answer {
+            return Some(Instant::now() + self.delay);
         }
+        self.allowance = self.allowance.map(|bytes| bytes.saturating_sub(length));
+        let start = self.busy_until.max(Instant::now().checked_sub(BURST));
+        self.busy_until =
+            self.bytes_per_second.zip(start).map(|(rate, start)| start + Duration::from_secs_f64(length as f64 / rate));
+        (self.allowance != Some(0)).then(|| self.busy_until.unwrap_or_else(Instant::now) + self.delay)
     }
-    let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+}
+
+fn pump(mut from: &TcpStream, mut to: &TcpStream, link: &Mutex<Link>, is_answer: bool) {
+    let _ = to.set_nodelay(true);
+    let ((sender, crossing), mut buffer) = (std::sync::mpsc::sync_channel::<(Instant, Vec<u8>)>(8), vec![0; 64 << 10]);
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            for (due, bytes) in crossing {
+                std::thread::sleep(due.saturating_duration_since(Instant::now()));
+                if to.write_all(&bytes).is_err() {
+                    break;
+                }
+            }
+            let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+        });
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            let due = link.lock().carry(length, is_answer);
+            if due.is_none_or(|due| sender.send((due, buffer[..length].to_vec())).is_err()) {
+                break;
+            }
+        }
+        drop(sender);
+    });
 }

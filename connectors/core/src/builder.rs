@@ -1,5 +1,6 @@
 //! Builds Arrow batches from drivers that return loosely typed cells.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -169,14 +170,26 @@ impl BatchBuilder {
         self.columns[column].push(cell).ok_or_else(|| misfit(self.schema.field(column), cell))
     }
 
-    /// As [`Self::push`], for text that need not be checked for UTF-8 again.
-    #[inline]
-    pub fn push_text(&mut self, column: usize, text: Option<&str>) -> Result<()> {
-        let Values::Text(values) = &mut self.columns[column] else {
-            return self.push(column, text.map_or(Cell::Null, |text| Cell::Text(text.as_bytes())));
-        };
-        self.bytes += text.map_or(0, str::len);
-        values.append_option(text);
+    /// Adds many cells of text to one column. Outside a column of text, `plain` respells a value or says that it is NULL.
+    /// An error comes with the position of its cell.
+    pub fn push_texts<'a>(
+        &mut self,
+        column: usize,
+        cells: impl Iterator<Item = Option<&'a str>>,
+        plain: impl Fn(&'a str) -> Option<Cow<'a, str>>,
+    ) -> Result<(), (usize, Error)> {
+        let values = &mut self.columns[column];
+        if let Values::Text(texts) = values {
+            let before = texts.values_slice().len();
+            texts.extend(cells);
+            self.bytes += texts.values_slice().len() - before;
+            return Ok(());
+        }
+        for (position, cell) in cells.enumerate() {
+            let text = cell.and_then(&plain);
+            let cell = text.as_ref().map_or(Cell::Null, |text| Cell::Text(text.as_bytes()));
+            values.push(cell).ok_or_else(|| (position, misfit(self.schema.field(column), cell)))?;
+        }
         Ok(())
     }
 

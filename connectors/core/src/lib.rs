@@ -31,7 +31,7 @@ pub use error::{Error, Result};
 pub use link::{Link, used_bytes};
 pub use literal::Fit;
 pub use log::{Log, Purpose, RemoteStatement};
-pub use name::{Name, TableName};
+pub use name::{Name, TableName, quoted};
 pub use pool::Pool;
 pub use table::{Column, Compares, Domain, Lookup, Precision, Table, TableEntry};
 pub use text::ValueText;

@@ -60,6 +60,7 @@ impl Dialect {
             Fit::Absent
         } else if (*domain == Domain::Ascii && !text.is_ascii())
             || (escapes == Escapes::None && needs_escape(text))
+            || (escapes == Escapes::Standard && text.contains('\0'))
             || (escapes == Escapes::Needless && text.contains(|c: char| c.is_ascii_control()))
         {
             Fit::Unwritable

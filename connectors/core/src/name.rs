@@ -1,5 +1,10 @@
 use std::fmt;
 
+/// Text in double quotes, with its own doubled: a name in standard SQL, or a cell of CSV.
+pub fn quoted(text: &str) -> String {
+    ["\"", &text.replace('"', "\"\""), "\""].concat()
+}
+
 /// A name as the user typed it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Name {

@@ -114,12 +114,29 @@ fn two_digits(tens: u8, ones: u8) -> Option<u32> {
     (tens.is_ascii_digit() && ones.is_ascii_digit()).then(|| u32::from(tens - b'0') * 10 + u32::from(ones - b'0'))
 }
 
+/// The days before each month of a common year, and its own.
+const MONTHS: [(u32, u32); 12] = {
+    let (mut months, mut n) = ([(0, 31); 12], 1);
+    while n < 12 {
+        months[n] = (months[n - 1].0 + months[n - 1].1, [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][n]);
+        n += 1;
+    }
+    months
+};
+
 /// The days since 1970 of exactly `2024-03-01`.
 #[inline]
 pub fn short_date(text: &[u8]) -> Option<i32> {
     let [a, b, c, d, b'-', e, f, b'-', g, h] = *text else { return None };
-    let year = (two_digits(a, b)? * 100 + two_digits(c, d)?).cast_signed();
-    chrono::NaiveDate::from_ymd_opt(year, two_digits(e, f)?, two_digits(g, h)?).map(|date| date.to_epoch_days())
+    let (year, month, day) = (two_digits(a, b)? * 100 + two_digits(c, d)?, two_digits(e, f)?, two_digits(g, h)?);
+    // chrono takes several times as long, and so is asked only about the end of February.
+    let (before, length) = *MONTHS.get(month.wrapping_sub(1) as usize)?;
+    if day.wrapping_sub(1) >= length {
+        return chrono::NaiveDate::from_ymd_opt(year.cast_signed(), month, day).map(|date| date.to_epoch_days());
+    }
+    // The years whose February has passed, counted from 400 years earlier to stay above zero.
+    let years = year + 400 - u32::from(month <= 2);
+    Some((year * 365 + years / 4 - years / 100 + years / 400 + before + day).cast_signed() - 719_625)
 }
 
 /// The microseconds since 1970 of exactly `2024-03-01 12:30:00`.
@@ -273,6 +290,14 @@ mod tests {
         assert_eq!(parse_date("1970-01-01 00:00:01"), None);
         for refused in ["1970-02-30", "1970-1-1", "1970-01-01 00:00:00.0000001", "1970-01-01 10:00+0200", "17"] {
             assert_eq!(parse_timestamp(refused), None, "{refused}");
+        }
+    }
+
+    #[test]
+    fn short_dates_are_those_of_the_calendar() {
+        for (year, month, day) in itertools::iproduct!((0..2500).chain([9999]), 0..14, [0, 1, 28, 29, 30, 31, 32]) {
+            let expected = chrono::NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
+            assert_eq!(short_date(format!("{year:04}-{month:02}-{day:02}").as_bytes()), expected);
         }
     }
 }

@@ -218,7 +218,7 @@ impl Lines {
     fn cell(&self, text: &str, out: &mut Vec<u8>) {
         let is_special = |byte: u8| byte == self.delimiter || matches!(byte, b'"' | b'\n' | b'\r');
         if self.is_csv && (text == self.null || text == "\\." || text.bytes().any(is_special)) {
-            return out.extend(format!("\"{}\"", text.replace('"', "\"\"")).bytes());
+            return out.extend(farjoin_connector::quoted(text).bytes());
         } else if self.is_csv {
             return out.extend_from_slice(text.as_bytes());
         }

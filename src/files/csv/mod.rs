@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use farjoin_connector::{BatchBuilder, Cell};
+use farjoin_connector::BatchBuilder;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::options::ReadOptions;
 use super::table::{Contents, FileTable, Part, Parts};
-use crate::exec::run::Run;
+use crate::run::Run;
 use crate::{Error, Result};
 use blocks::{Block, Fault};
 use layout::Layout;
@@ -186,24 +186,13 @@ impl CsvFiles {
         let schema = Arc::new(self.schema.project(columns)?);
         let mut builder = BatchBuilder::new(Arc::clone(&schema));
         let rows = file.read(block, skip, |records| {
-            for (n, (column, field)) in columns.iter().zip(schema.fields()).enumerate() {
-                let (mut cells, reading) = (records.column(*column, self.readings.len()), self.readings[*column]);
-                let mut row = 0;
-                let pushed = if *field.data_type() == DataType::Utf8 {
-                    cells.try_for_each(|cell| builder.push_text(n, cell).map(|()| row += 1))
-                } else {
-                    cells.try_for_each(|cell| {
-                        match cell.map(str::trim_ascii).filter(|text| !text.is_empty()) {
-                            None => builder.push(n, Cell::Null),
-                            Some(text) if let Some(plain) = reading.and_then(|reading| reading.plain(text)) => {
-                                builder.push_text(n, Some(&plain))
-                            }
-                            Some(text) => builder.push(n, Cell::Text(text.as_bytes())),
-                        }
-                        .map(|()| row += 1)
-                    })
+            for (n, column) in columns.iter().enumerate() {
+                let plain = |text| {
+                    let text = Some(str::trim_ascii(text)).filter(|text| !text.is_empty())?;
+                    Some(self.readings[*column].and_then(|reading| reading.plain(text)).unwrap_or(text.into()))
                 };
-                pushed.map_err(|error| Fault { line: records.line(row), problem: error.to_string() })?;
+                let pushed = builder.push_texts(n, records.column(*column, self.readings.len()), plain);
+                pushed.map_err(|(row, error)| Fault { line: records.line(row), problem: error.to_string() })?;
             }
             Ok(())
         })?;

@@ -5,6 +5,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use wide::u8x16;
+
 use super::blocks::{Block, Fault, lines_in};
 use crate::files::heading::Cell;
 
@@ -15,37 +17,38 @@ type Span = Range<usize>;
 const ABSENT: Span = usize::MAX..usize::MAX;
 const CELLS_AT_ONCE: usize = 4096;
 
-/// The places of delimiters and line ends, found for 64 bytes at a time.
+/// The places of delimiters and line ends. The end of the text counts as a line end.
+#[derive(Clone, Copy)]
 struct Ends<'a> {
     bytes: &'a [u8],
     delimiter: u8,
-    /// The end of the bytes that `marks` has a bit for.
-    until: usize,
+    /// A bit for each of the 64 bytes before `until` that is such a place and has not been passed.
     marks: u64,
+    until: usize,
+}
+
+#[inline(always)]
+fn marks(bytes: &[u8], at: usize, delimiter: u8) -> u64 {
+    #[cold]
+    fn padded(rest: &[u8]) -> [u8; 64] {
+        std::array::from_fn(|n| rest.get(n).copied().unwrap_or(b'\n'))
+    }
+    let rest = bytes.get(at..).unwrap_or_default();
+    let window = rest.first_chunk().copied().unwrap_or_else(|| padded(rest));
+    let mut marks = 0;
+    for (n, part) in window.as_chunks::<16>().0.iter().enumerate() {
+        let (part, splat) = (u8x16::from_array(*part), u8x16::splat);
+        let ends = part.simd_eq(splat(delimiter)) | part.simd_eq(splat(b'\n')) | part.simd_eq(splat(b'\r'));
+        marks |= u64::from(ends.to_bitmask()) << (16 * n);
+    }
+    marks
 }
 
 impl Ends<'_> {
-    fn look_from(&mut self, at: usize) {
-        let (rest, mut last) = (&self.bytes[at.min(self.bytes.len())..], [b'\n'; 64]);
-        let window = rest.first_chunk().unwrap_or_else(|| {
-            last[..rest.len()].copy_from_slice(rest);
-            &last
-        });
-        let mut flags = [0; 64];
-        for (flag, byte) in flags.iter_mut().zip(window) {
-            *flag = u8::from((*byte == self.delimiter) | (*byte == b'\n') | (*byte == b'\r'));
-        }
-        // The product gathers the lowest bit of each of eight bytes in its highest byte.
-        let bits = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        self.marks = flags.as_chunks().0.iter().rev().fold(0, |marks, eight| marks << 8 | bits(eight));
-        self.until = at + 64;
-    }
-
-    /// The end of the text counts as a line end.
     #[inline(always)]
     fn next(&mut self) -> usize {
         while self.marks == 0 {
-            self.look_from(self.until);
+            (self.marks, self.until) = (marks(self.bytes, self.until, self.delimiter), self.until + 64);
         }
         let end = self.until - 64 + self.marks.trailing_zeros() as usize;
         self.marks &= self.marks - 1;
@@ -53,10 +56,11 @@ impl Ends<'_> {
     }
 
     /// The first at or after `from`.
+    #[inline(always)]
     fn next_from(&mut self, from: usize) -> usize {
         match (from + 64).checked_sub(self.until) {
             Some(passed @ ..64) => self.marks &= u64::MAX << passed,
-            _ => self.look_from(from),
+            _ => (self.marks, self.until) = (0, from),
         }
         self.next()
     }
@@ -94,26 +98,14 @@ impl<'a> Records<'a> {
 
     /// The next record, however wide it is.
     pub fn next(&mut self) -> Result<Option<Vec<Cell<'static>>>, Fault> {
-        self.cells.clear();
-        self.starts.clear();
-        let owned = |this: &Self, span: &Span| this.text.get(span.clone()).map(|text| text.to_owned().into());
-        Ok(self.add_record()?.then(|| self.cells.iter().map(|span| owned(self, span)).collect()))
+        let count = self.read(None)?;
+        let owned = |span: &Span| self.text.get(span.clone()).map(|text| text.to_owned().into());
+        Ok((count > 0).then(|| self.cells.iter().map(owned).collect()))
     }
 
     /// Brings the next rows to hand, and returns their number.
     pub fn next_rows(&mut self, width: usize) -> Result<usize, Fault> {
-        self.cells.clear();
-        self.starts.clear();
-        while self.cells.len().max(self.starts.len()) < CELLS_AT_ONCE && self.add_record()? {
-            let end = self.starts.len() * width;
-            if self.cells.get(end..).is_none_or(|further| further.iter().any(|span| *span != ABSENT)) {
-                let fix = "if the file is sound, name its delimiter or the rows to skip in read_csv()";
-                let found = self.cells.len() + width - end;
-                return Err(self.fault(format!("it has {found} cells where the first row has {width}; {fix}")));
-            }
-            self.cells.truncate(end);
-        }
-        Ok(self.starts.len())
+        self.read(Some(width))
     }
 
     /// One column of the rows that are at hand.
@@ -141,41 +133,63 @@ impl<'a> Records<'a> {
             .for_each(|span| *span = ABSENT);
     }
 
-    /// Adds the next record that has anything in it, and says whether there was one.
-    #[inline]
-    fn add_record(&mut self) -> Result<bool, Fault> {
-        let (bytes, first) = (self.source.as_bytes(), self.cells.len());
-        while self.at < bytes.len() {
-            self.starts.push(self.at);
-            let mut at = self.at;
+    /// Records with nothing in them are passed over. Without a width, one is read.
+    #[inline(always)]
+    fn read(&mut self, width: Option<usize>) -> Result<usize, Fault> {
+        // What changes with every cell is kept out of `self`, and so in registers.
+        let (bytes, mut at, mut ends, mut cells) =
+            (self.source.as_bytes(), self.at, self.ends, std::mem::take(&mut self.cells));
+        let most = width.map_or(1, |width| CELLS_AT_ONCE.div_ceil(width.max(1)));
+        cells.clear();
+        self.starts.clear();
+        while self.starts.len() < most && at < bytes.len() {
+            let (start, first) = (at, cells.len());
+            self.starts.push(start);
             loop {
-                let (span, end) = if bytes.get(at) == Some(&b'"') {
-                    self.quoted(at + 1)?
+                let end;
+                if bytes.get(at) == Some(&b'"') {
+                    let (span, close) = self.quoted(at + 1)?;
+                    end = ends.next_from(close + 1);
+                    if !bytes[close + 1..end].trim_ascii().is_empty() {
+                        return Err(self.fault("text follows a closing quote; a quote inside quotes is written twice"));
+                    }
+                    cells.push(span);
                 } else {
-                    let end = self.ends.next();
-                    (if end == at { ABSENT } else { at..end }, end)
-                };
-                self.cells.push(span);
+                    end = ends.next();
+                    cells.push(if end == at { ABSENT } else { at..end });
+                }
                 at = end + 1;
-                if bytes.get(end) != Some(&self.ends.delimiter) {
+                if bytes.get(end) != Some(&ends.delimiter) {
                     break;
                 }
             }
-            self.at = at;
-            let is_filled = |span: &Span| {
-                self.text.as_bytes().get(span.clone()).is_some_and(|text| !text.iter().all(u8::is_ascii_whitespace))
-            };
-            let record = &self.cells[first..];
-            if record.iter().any(is_filled) || matches!(record, [only] if only.is_empty() && *only != ABSENT) {
-                return Ok(true);
+            let is_filled = bytes[start] > b'"' && bytes[start] != ends.delimiter;
+            if !is_filled && self.is_blank(&cells[first..]) {
+                cells.truncate(first);
+                self.starts.pop();
+            } else if let Some(width) = width.filter(|width| cells.len() != first + width) {
+                self.check_width(&cells[first..], width)?;
+                cells.truncate(first + width);
             }
-            self.cells.truncate(first);
-            self.starts.pop();
         }
-        Ok(false)
+        (self.at, self.ends, self.cells) = (at, ends, cells);
+        Ok(self.starts.len())
     }
 
-    /// The text from `start` to the closing quote, and the end of its cell.
+    fn is_blank(&self, record: &[Span]) -> bool {
+        let is_blank = |span: &Span| self.text.get(span.clone()).is_none_or(|text| text.trim_ascii().is_empty());
+        record.iter().all(is_blank) && !matches!(record, [only] if only.is_empty() && *only != ABSENT)
+    }
+
+    fn check_width(&self, record: &[Span], width: usize) -> Result<(), Fault> {
+        if record.get(width..).is_some_and(|further| further.iter().all(|span| *span == ABSENT)) {
+            return Ok(());
+        }
+        let fix = "if the file is sound, name its delimiter or the rows to skip in read_csv()";
+        Err(self.fault(format!("it has {} cells where the first row has {width}; {fix}", record.len())))
+    }
+
+    /// The text from `start` to the closing quote, and the place of that quote.
     fn quoted(&mut self, start: usize) -> Result<(Span, usize), Fault> {
         let (bytes, mut close, mut doubled) = (self.source.as_bytes(), start, false);
         loop {
@@ -185,14 +199,11 @@ impl<'a> Records<'a> {
             }
             (close, doubled) = (close + 2, true);
         }
-        let end = self.ends.next_from(close + 1);
-        if !bytes[close + 1..end].trim_ascii().is_empty() {
-            return Err(self.fault("text follows a closing quote; a quote inside quotes is written twice"));
-        } else if !doubled {
-            return Ok((start..close, end));
+        if !doubled {
+            return Ok((start..close, close));
         }
         let (from, text) = (self.text.len(), self.text.to_mut());
         text.extend(itertools::intersperse(self.source[start..close].split("\"\""), "\""));
-        Ok((from..text.len(), end))
+        Ok((from..text.len(), close))
     }
 }

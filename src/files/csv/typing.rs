@@ -133,37 +133,36 @@ pub(super) struct Evidence {
 impl Evidence {
     /// `line` gives the line of a cell by its position.
     pub fn add<'a>(&mut self, cells: impl Iterator<Item = Option<&'a str>>, line: impl Fn(usize) -> usize) {
-        for (row, cell) in cells.enumerate() {
-            if self.ruled_out == [true; READINGS.len()] {
-                break;
-            } else if let Some(text) = cell
-                && !self.add_plain(text)
-            {
-                self.add_any(text.trim_ascii(), &|| line(row));
-            }
+        let mut values = cells.enumerate().filter_map(|(row, cell)| Some((row, cell?)));
+        while let Some((row, text)) = self.add_plain(&mut values) {
+            self.add_any(text.trim_ascii(), &|| line(row));
         }
     }
 
-    /// Takes a value in plain notation, where no other reading is left that could take it differently.
+    /// Takes values in plain notation, where no other reading is left that could take them differently. Returns the first other one.
     #[inline]
-    fn add_plain(&mut self, text: &str) -> bool {
-        let is_code = matches!(text.strip_prefix('-').unwrap_or(text).as_bytes(), [b'0', b'0'..=b'9', ..]);
+    fn add_plain<'a>(&mut self, values: &mut impl Iterator<Item = (usize, &'a str)>) -> Option<(usize, &'a str)> {
         match self.ruled_out {
-            [true, true, true, true, false, true, true] if short_date(text.as_bytes()).is_some() => {}
-            [true, true, true, true, false, true, true]
-                if self.has_time
-                    && matches!(text.as_bytes().get(13..), Some([b':', _, _, b':', _, _]))
-                    && parse_timestamp(text).is_some() => {}
-            [_, has_no_comma, _, true, true, true, true]
-                if let Some((_, places)) = short_number(text.as_bytes())
-                    && !is_code
-                    && (has_no_comma || places == 0) =>
-            {
-                self.places[Reading::Point as usize] = self.places[Reading::Point as usize].max(places);
+            [true, true, true, true, true, true, true] => None,
+            [true, true, true, true, false, true, true] if self.has_time => values.find(|(_, text)| {
+                !matches!(text.as_bytes().get(13..), Some([b':', _, _, b':', _, _])) || parse_timestamp(text).is_none()
+            }),
+            [true, true, true, true, false, true, true] => {
+                values.find(|(_, text)| short_date(text.as_bytes()).is_none())
             }
-            _ => return false,
+            [_, has_no_comma, _, true, true, true, true] => {
+                let mut most = self.places[Reading::Point as usize];
+                let other = values.find(|(_, text)| {
+                    let is_code = matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'-', b'0', b'0'..=b'9', ..]);
+                    let plain =
+                        short_number(text.as_bytes()).filter(|(_, places)| !is_code && (has_no_comma || *places == 0));
+                    plain.inspect(|(_, places)| most = most.max(*places)).is_none()
+                });
+                self.places[Reading::Point as usize] = most;
+                other
+            }
+            _ => values.next(),
         }
-        true
     }
 
     fn add_any(&mut self, text: &str, line: &dyn Fn() -> usize) {

@@ -92,7 +92,7 @@ impl Lookup {
         let describe = || {
             let sql = format!(
                 "SELECT * FROM {}",
-                [&relation.schema, &relation.name].map(|name| format!("\"{}\"", name.replace('"', "\"\""))).join(".")
+                [&relation.schema, &relation.name].map(|name| farjoin_connector::quoted(name)).join(".")
             );
             let failed =
                 |error| self.notes.lock().push(format!("the columns of {} are left out: {error}", relation.name));

@@ -29,8 +29,8 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::values::size_of;
+use crate::batches::blocking;
 use crate::catalog::{DEFAULT_SCHEMA, Key};
-use crate::exec::blocking;
 use crate::semantics::cast::convert;
 use crate::session::access::ADMIN;
 use crate::statement::limits;

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
+use farjoin_connector::quoted;
 use itertools::Itertools;
 use sqlparser::ast::{
     self, BinaryOperator as Operator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident,
@@ -34,10 +35,6 @@ impl Translator {
 
 fn done(sql: String) -> Expr {
     Expr::Identifier(Ident::new(sql))
-}
-
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 fn table_name(factor: &TableFactor) -> Option<String> {

@@ -15,7 +15,7 @@ pub static FARJOIN: Dialect = Dialect {
     name: "farjoin",
     quotes: ('"', '"'),
     literals: Literals {
-        escapes: Escapes::Needless,
+        escapes: Escapes::Standard,
         text_prefix: "",
         booleans: ["FALSE", "TRUE"],
         small_integer: Form::SAME,

@@ -69,6 +69,8 @@ pub enum Escapes {
     None,
     /// A backslash is plain text. Control characters are not sent: SQL Server drops a line end after a backslash.
     Needless,
+    /// Everything but the quote is plain text.
+    Standard,
     /// In an `E'…'` string, which no server setting reads differently.
     Postgres,
     Backslash,

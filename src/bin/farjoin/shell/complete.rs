@@ -51,7 +51,7 @@ fn tables(line: &str) -> Vec<(String, String)> {
 
 fn quoted(name: &str) -> String {
     let is_plain = name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    if is_plain && !is_keyword(name) { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    if is_plain && !is_keyword(name) { name.to_owned() } else { farjoin::connector::quoted(name) }
 }
 
 /// The names in the folder of a path that is being typed. Those of files get `end`.

@@ -84,7 +84,7 @@ pub(crate) async fn find_table(source: &Source, link: &mut Link, name: &TableNam
     let mut tables = link.dialect().catalog.find(link, name).await.map_err(|error| source.failure(error))?;
     if tables.len() > 1 {
         let quoted = |table: &Table| {
-            table.entry.schema.iter().chain([&table.entry.name]).map(|part| format!("\"{part}\"")).join(".")
+            table.entry.schema.iter().chain([&table.entry.name]).map(|part| farjoin_connector::quoted(part)).join(".")
         };
         let names = tables.iter().map(quoted).join(" or ");
         return Err(Error::invalid(format!("table {name} of source \"{}\" is ambiguous: write {names}", source.name)));

@@ -1,11 +1,10 @@
 //! Turns a query into a logical plan: finds its tables, opens its sources, and hands DataFusion the rest.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{ScalarValue, TableReference};
+use datafusion::common::TableReference;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
@@ -14,47 +13,24 @@ use futures::future::BoxFuture;
 use itertools::Itertools;
 use sqlparser::ast;
 
-use super::names::{Headings, internal_names};
-use super::provider::Planning;
-use super::references::{self, Reference, Target};
-use super::{Options, QueryText, expression};
-use crate::catalog::remote::{Origin, RemoteTable, Unscanned};
+use crate::access::Access;
 use crate::catalog::source::Source;
 use crate::catalog::{self, Catalog, Key, Kind, Object, Role, system};
-use crate::exec::run::Run;
+use crate::run::Run;
+use crate::run::remote::{Origin, RemoteTable, Unscanned};
 use crate::semantics::in_zone;
-use crate::session::Access;
+use crate::statement::names::{Headings, internal_names};
+use crate::statement::provider::{Planned, Planning};
+use crate::statement::references::{self, Reference, Target};
+use crate::statement::{Options, Parameters, QueryText, expression, limits};
 use crate::store::Table;
 use crate::store::provider::StoredTable;
 use crate::{Error, Result, files};
 
 const MAX_VIEW_DEPTH: usize = 32;
 
-/// The values of `$1` and `$name`.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Parameters {
-    pub positional: Vec<ScalarValue>,
-    pub named: HashMap<String, ScalarValue>,
-}
-
-impl Parameters {
-    pub(super) fn get(&self, placeholder: &str) -> Result<ScalarValue> {
-        let name = placeholder.trim_start_matches('$');
-        let by_position = name.parse::<usize>().ok().and_then(|n| self.positional.get(n.checked_sub(1)?));
-        let found = by_position.or_else(|| self.named.get(&Name::fold(name))).cloned();
-        found.ok_or_else(|| {
-            Error::invalid(format!("{placeholder} has no value{}", crate::error::suggestion(name, self.named.keys())))
-        })
-    }
-}
-
 pub(crate) struct Bound {
-    pub plan: LogicalPlan,
-    /// The result's columns as they are spelled.
-    pub headings: Vec<String>,
-    /// The types that it wants of positional parameters, if any was given as a bare NULL.
-    #[cfg_attr(not(feature = "server"), expect(dead_code))]
-    pub parameter_types: Vec<(usize, DataType)>,
+    pub query: Planned,
     /// The tables, views and sources that it names itself.
     pub needs: Vec<Key>,
     /// The SQL of every view that it reads.
@@ -109,9 +85,9 @@ impl Binder<'_> {
         let outline = self.outline(text, 0, false, &mut reach)?;
         let needs = outline.tables.iter().filter_map(|(_, place)| place.key()).sorted().dedup().collect();
         self.run.choose_sources(reach.sources);
-        let bound = self.plan(outline, target).await?;
+        let query = self.plan(outline, target).await?;
         self.run.begin().await?;
-        Ok(Bound { needs, views: reach.views, ..bound })
+        Ok(Bound { query, needs, views: reach.views })
     }
 
     /// A shared view shows every user what admin put in it.
@@ -128,7 +104,7 @@ impl Binder<'_> {
         let place = |mut reference: Reference| {
             reference.large |= large;
             reach.tables += 1;
-            super::limits::check_expanded(reach.tables)?;
+            limits::check_expanded(reach.tables)?;
             let place = match &reference.target {
                 Target::File(path) => Place::File(files::Format::of(path)?, path.clone(), Options::new()),
                 Target::Function { name, arguments } => self.function(name, arguments)?,
@@ -203,7 +179,7 @@ impl Binder<'_> {
         }
     }
 
-    fn plan(&self, outline: Outline, target: Option<SchemaRef>) -> BoxFuture<'_, Result<Bound>> {
+    fn plan(&self, outline: Outline, target: Option<SchemaRef>) -> BoxFuture<'_, Result<Planned>> {
         Box::pin(async move {
             let Outline { text, tables } = outline;
             let (mut headings, mut relations) = (Headings::default(), Vec::new());
@@ -271,7 +247,7 @@ impl Binder<'_> {
                 return conform(scan(format!("'{path}'"), provider)?, None, reference, headings, zone);
             }
             Place::View(key, view, columns) => {
-                let Bound { plan, headings: mut spelled, .. } =
+                let Planned { plan, headings: mut spelled, .. } =
                     Binder { access: self.access_in(&key), ..*self }.plan(*view, None).await?;
                 spelled.iter_mut().zip(columns).for_each(|(heading, column)| *heading = column);
                 return conform(plan, Some(spelled), reference, headings, zone);

@@ -14,13 +14,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
-use super::keyed_join::KeyedJoin;
-use super::push::has_subquery;
-use super::remote_scan::RemoteScan;
-use crate::exec::few_groups;
-use crate::exec::join::{JoinSpec, KeyedJoinExec};
-use crate::exec::run::Run;
-use crate::exec::scan::RemoteScanExec;
+use super::few_groups;
+use super::join::{JoinSpec, KeyedJoinExec};
+use super::scan::RemoteScanExec;
+use crate::planner::keyed_join::KeyedJoin;
+use crate::planner::push::has_subquery;
+use crate::planner::remote_scan::RemoteScan;
+use crate::run::Run;
 
 pub(crate) async fn physical_plan(
     plan: &LogicalPlan,

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
-pub(super) fn is_stdin(path: &str) -> bool {
+pub(crate) fn is_stdin(path: &str) -> bool {
     matches!(path, "-" | "/dev/stdin")
 }
 
@@ -27,7 +27,7 @@ pub(crate) struct Pipes(Mutex<HashMap<String, NamedTempFile>>);
 
 impl Pipes {
     /// A file with all that came through the pipe, if the path names one.
-    pub(super) fn kept(&self, path: &str) -> Result<Option<PathBuf>> {
+    pub(crate) fn kept(&self, path: &str) -> Result<Option<PathBuf>> {
         let name = if is_stdin(path) { "-" } else { path };
         if name != "-" && !is_named_pipe(Path::new(path)) {
             return Ok(None);

@@ -1,18 +1,16 @@
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+//! One statement, from its text to its rows.
+
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::scalar::ScalarValue;
 use farjoin_connector::Name;
-use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::future::BoxFuture;
+use futures::{TryStreamExt, stream};
 use tokio::time::Instant;
 
-use crate::statement::bind::Parameters;
-use crate::{Error, Result, Session};
+use crate::statement::Parameters;
+use crate::{Error, Result, Rows, Session};
 
 const STACK_PER_BYTE: usize = 32 << 10;
 
@@ -30,7 +28,7 @@ pub struct Query<'a> {
     pub(crate) parameters: Parameters,
 }
 
-impl Query<'_> {
+impl<'a> Query<'a> {
     /// Gives the next of `$1`, `$2` and so on its value.
     pub fn bind(mut self, value: impl Into<ScalarValue>) -> Self {
         self.parameters.positional.push(value.into());
@@ -62,7 +60,12 @@ impl Query<'_> {
 
     /// Starts the statement. One that returns no rows is done when this returns.
     pub async fn stream(self) -> Result<Rows> {
-        with_stack_for(self.sql.len(), self.start()).await
+        self.boxed().await
+    }
+
+    /// Without this, all that the future awaits would be compiled again in each crate that uses farjoin.
+    fn boxed(self) -> BoxFuture<'a, Result<Rows>> {
+        Box::pin(with_stack_for(self.sql.len(), self.start()))
     }
 
     async fn start(self) -> Result<Rows> {
@@ -74,78 +77,18 @@ impl Query<'_> {
         let rows = tokio::time::timeout_at(deadline, self.session.run(&self.sql, &self.parameters))
             .await
             .map_err(timed_out)??;
-        let (schema, command, changed) = (rows.schema(), rows.command, rows.changed);
-        let batches = stream::try_unfold(rows, move |mut rows| async move {
+        let timed = move |mut rows: Rows| async move {
             let next = if Instant::now() < deadline {
                 tokio::time::timeout_at(deadline, rows.try_next()).await.ok()
             } else {
                 None
             };
             Ok(next.ok_or(Error::Timeout(limit))??.map(|batch| (batch, rows)))
-        });
-        Ok(Rows { command, changed, ..Rows::new(schema, batches) })
+        };
+        Ok(rows.through(|rows| stream::try_unfold(rows, timed)))
     }
 
     pub async fn collect(self) -> Result<Vec<RecordBatch>> {
         self.stream().await?.try_collect().await
-    }
-}
-
-/// A statement's result, as a stream of Arrow batches. Dropping it stops the statement, at its sources too.
-pub struct Rows {
-    schema: SchemaRef,
-    batches: BoxStream<'static, Result<RecordBatch>>,
-    command: &'static str,
-    changed: Option<usize>,
-}
-
-impl Rows {
-    pub(crate) fn new(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
-        Self { schema, batches: batches.fuse().boxed(), command: "", changed: None }
-    }
-
-    pub(crate) fn none() -> Self {
-        Self::new(Arc::new(Schema::empty()), stream::empty())
-    }
-
-    pub(crate) fn changed(rows: usize) -> Self {
-        Self { changed: Some(rows), ..Self::none() }
-    }
-
-    pub(crate) fn of(batch: RecordBatch) -> Self {
-        Self::new(batch.schema(), stream::iter([Ok(batch)]))
-    }
-
-    pub(crate) fn named(self, command: &'static str) -> Self {
-        Self { command, ..self }
-    }
-
-    /// The kind of statement, such as `SELECT` or `CREATE TABLE`.
-    pub fn command(&self) -> &'static str {
-        self.command
-    }
-
-    /// How many rows the statement wrote or deleted, if it is one that does.
-    pub fn rows_changed(&self) -> Option<usize> {
-        self.changed
-    }
-
-    /// The result's columns. A statement with no result has none.
-    pub fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-}
-
-impl std::fmt::Debug for Rows {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Rows").field("schema", &self.schema).finish_non_exhaustive()
-    }
-}
-
-impl Stream for Rows {
-    type Item = Result<RecordBatch>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.batches.poll_next_unpin(context)
     }
 }

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use farjoin_connector::{Column, Table};
 
-use crate::exec::reader::Reader;
+use crate::run::reader::Reader;
 
 #[derive(Debug)]
 pub(crate) enum Origin {

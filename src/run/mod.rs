@@ -1,5 +1,9 @@
 //! One statement's hold on the world: its connections and its tasks.
 
+pub(crate) mod pipe;
+pub(crate) mod reader;
+pub(crate) mod remote;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
@@ -8,13 +12,13 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 
-use super::reader::Reader;
 use crate::catalog::source::Source;
 use crate::catalog::system::History;
-use crate::files::pipe::Pipes;
 use crate::progress::Meter;
 use crate::settings::Settings;
 use crate::{Error, Reason, Result};
+use pipe::Pipes;
+use reader::Reader;
 
 pub(crate) type Tracer = Arc<dyn Fn(&RemoteStatement) + Send + Sync>;
 

@@ -1,22 +1,27 @@
 //! Numbers the distinct keys of a stream in the order in which they come, while they are few and short.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, StringArray, UInt64Array};
+use arrow::datatypes::{DataType, Int64Type, UInt16Type};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::RandomState;
+use itertools::Itertools;
 
 const MAX_KEYS: usize = 16 << 10;
 const MAX_TEXT_BYTES: usize = 256;
 /// No text or integer is packed as this.
 const NULL: u128 = u128::MAX;
+const UNSEEN: usize = usize::MAX;
 
 /// The numbers of one column's values, or of pairs of numbers.
 #[derive(Default)]
 struct Numbers {
     packed: HashMap<u128, usize, RandomState>,
     long: HashMap<Box<[u8]>, usize, RandomState>,
+    /// The latest dictionary, and the numbers of those of its entries that have come.
+    entries: Option<(ArrayRef, Vec<usize>)>,
 }
 
 impl Numbers {
@@ -58,10 +63,26 @@ impl Numbers {
         Some(())
     }
 
+    fn of_codes(&mut self, codes: &DictionaryArray<UInt16Type>, numbers: &mut [usize]) -> Option<()> {
+        let known = self.entries.take().filter(|(known, _)| Arc::ptr_eq(known, codes.values()));
+        let (entries, mut known) =
+            known.unwrap_or_else(|| (Arc::clone(codes.values()), vec![UNSEEN; codes.values().len()]));
+        for (number, code) in numbers.iter_mut().zip(codes.keys().values().iter().map(|code| usize::from(*code))) {
+            if known[code] == UNSEEN {
+                self.of_texts(&entries.as_string().slice(code, 1), &mut known[code..=code])?;
+            }
+            *number = known[code];
+        }
+        self.entries = Some((entries, known));
+        Some(())
+    }
+
     fn of_column(&mut self, keys: &ArrayRef, numbers: &mut Vec<usize>) -> Result<Option<()>> {
         numbers.resize(keys.len(), 0);
         if let Some(texts) = keys.as_string_opt() {
             return Ok(self.of_texts(texts, numbers));
+        } else if let Some(codes) = keys.as_dictionary_opt() {
+            return Ok(self.of_codes(codes, numbers));
         }
         let keys = arrow::compute::cast(keys, &DataType::Int64)?;
         for (number, key) in numbers.iter_mut().zip(keys.as_primitive::<Int64Type>()) {
@@ -87,11 +108,21 @@ fn padded(bytes: &[u8]) -> [u8; 16] {
 }
 
 #[derive(Default)]
-pub(super) struct Numbering {
+pub(crate) struct Numbering {
     /// For each column its own numbers, and those of it together with the columns before it.
     columns: Vec<(Numbers, Numbers)>,
     numbers: Vec<usize>,
     own: Vec<usize>,
+    count: usize,
+}
+
+pub(crate) struct Numbered<'a> {
+    /// One for each row.
+    pub numbers: &'a [usize],
+    /// The rows whose keys had not come before.
+    pub firsts: UInt64Array,
+    /// How many keys have come in all.
+    pub count: usize,
 }
 
 impl Numbering {
@@ -101,8 +132,8 @@ impl Numbering {
             || matches!(data_type, DataType::Utf8 | DataType::Boolean | DataType::Date32 | DataType::Timestamp(..))
     }
 
-    /// Each row's number and how many there now are, unless the keys are too many or too long.
-    pub fn of(&mut self, keys: &[ArrayRef]) -> Result<Option<(&[usize], usize)>> {
+    /// There is no answer once the keys are too many or too long. Text may come in a dictionary whose codes are never NULL.
+    pub fn of(&mut self, keys: &[ArrayRef]) -> Result<Option<Numbered<'_>>> {
         self.columns.resize_with(keys.len(), Default::default);
         let mut count = 0;
         for (n, ((alone, together), keys)) in self.columns.iter_mut().zip(keys).enumerate() {
@@ -115,6 +146,10 @@ impl Numbering {
             }
             count = alone.count().max(together.count());
         }
-        Ok((count <= MAX_KEYS).then_some((&self.numbers, count)))
+        let mut seen = std::mem::replace(&mut self.count, count);
+        let rows = if (seen + 1..=MAX_KEYS).contains(&count) { &self.numbers[..] } else { &[] };
+        let firsts = rows.iter().positions(|number| (*number == seen).then(|| seen += 1).is_some());
+        let firsts = UInt64Array::from_iter_values(firsts.map(|row| row as u64).collect_vec());
+        Ok((count <= MAX_KEYS).then_some(Numbered { numbers: &self.numbers, firsts, count }))
     }
 }
