@@ -115,6 +115,27 @@ fn numbers_of_every_spread_are_stored_exactly() {
     let all = "FROM t ORDER BY n";
     assert!(open(&folder).run(all) == memory.run(&format!("{create}; {all}")));
     open(&folder).check("SELECT c5, c13, far FROM t WHERE n = 5", "2147483647|9223372036854775807|infinity");
+    let (stored, changes) = (
+        open(&folder),
+        "DELETE FROM t WHERE n % 3 = 0 AND day < DATE '1970-02-01'; UPDATE t SET none = n WHERE n > 29990 AND c1 < 0",
+    );
+    assert_eq!(stored.run(changes), memory.run(changes));
+    let ends = [
+        ("n", "9"),
+        ("n", "8192"),
+        ("n", "29999"),
+        ("c1", "-2147483393"),
+        ("c13", "9223372036854775807"),
+        ("c21", "-1e37::numeric::decimal(38, 0)"),
+        ("day", "DATE '1970-01-01'"),
+        ("at", "to_timestamp(100)"),
+    ];
+    for ((column, end), operator) in ends.into_iter().cartesian_product(["=", "<", "<=", ">", ">="]) {
+        let sql = format!(
+            "SELECT count(*), sum(n), sum(none), max(s), min(at) FROM t WHERE {column} {operator} {end} AND c3 < -2147483000"
+        );
+        assert_eq!(stored.run(&sql), memory.run(&sql), "{sql}");
+    }
     let bytes = |sql| {
         let folder = tempfile::tempdir().unwrap();
         open(&folder).run(&format!("CREATE TABLE t AS SELECT {sql} AS v FROM generate_series(1, 500000) g(n)"));

@@ -124,6 +124,35 @@ fn no_file_panics() {
 }
 
 #[test]
+fn json_is_cut_into_blocks_only_between_objects() {
+    let row = |n: usize| {
+        format!(
+            "{{\"n\": {n}, \"s\": \"}}\\n{{\\\"\", \"o\":\n{{\"l\": [\n{{\"x\": {}}}\n]}}}}",
+            if n == 70_000 { "0.5" } else { "1" }
+        )
+    };
+    let (nested, flat) =
+        ((1..=80_000).map(row).collect::<Vec<_>>(), (1..=80_000).map(|n| row(n).replace('\n', "")).collect::<Vec<_>>());
+    for text in [
+        flat.join("\r\n"),
+        flat.join(""),
+        nested.join("\n"),
+        format!("[\n{}]", nested.join(",\n")),
+        format!("{}\n[{}]", flat[0], flat[1..].join(",\n")),
+    ] {
+        let folder = Folder::with("a.json", &text);
+        assert_eq!(
+            folder.run(
+                "SELECT sum(n), max(length(s)), sum(o['l'][1]['x']) FROM '@/a.json'; SELECT count(*) FROM '@/a.json'"
+            ),
+            "3200040000|4|79999.5; 80000"
+        );
+    }
+    let folder = Folder::with("a.jsonl", &(flat.join("\n") + "\n{\"n\": }"));
+    folder.1.fails(&folder.sql("FROM '@/a.jsonl'"), &["line 80001 column 7"]);
+}
+
+#[test]
 fn json_types_fit_the_whole_file() {
     let folder = Folder::with(
         "a.json",

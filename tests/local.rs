@@ -162,6 +162,13 @@ fn sql_past_the_limits_is_refused() {
     client.fails(&format!("SELECT {}true", "NOT ".repeat(100_000)), &["limit"]);
     client.fails(&format!("SELECT 1{}", " UNION SELECT 1".repeat(100_000)), &["limit"]);
     client.fails(&format!("SELECT '{}'", "x".repeat(17 << 20)), &["limit", "bytes"]);
+    let nested = |form: &str| (0..25).fold("k".to_owned(), |inner, _| form.replace("{}", &inner));
+    for form in ["CAST({} BETWEEN k AND 2 AS int)", "coalesce(abs({}), k)", "CAST({} = k AS int)", "nvl2({}, 1, k)"] {
+        client.fails(&format!("SELECT {} FROM generate_series(1, 2) g(k)", nested(form)), &["limit", "tests"]);
+    }
+    let layers =
+        format!("{}FROM generate_series(1, 2) g(n){}", "SELECT n + n AS n FROM (".repeat(40), ") x".repeat(40));
+    client.fails(&format!("FROM ({layers}) x WHERE n > 2"), &["limit", "repeated"]);
     let doubling: String =
         (1..60).map(|n| format!(", t{n} AS (SELECT * FROM t{0} UNION ALL SELECT * FROM t{0})", n - 1)).collect();
     client.fails(&format!("WITH t0 AS (SELECT 1){doubling} SELECT * FROM t59"), &["limit", "tables"]);
@@ -181,6 +188,21 @@ fn the_deepest_sql_within_the_limits_runs() {
         client.run(&format!("{}SELECT 1 AS n{}", "SELECT n + 1 AS n FROM (".repeat(60), ") x".repeat(60))),
         "61"
     );
+    let firsts = format!("{}NULL{}", "coalesce(nvl(".repeat(30), ", nullif(n, 1)), 7)".repeat(30));
+    assert_eq!(client.run(&format!("SELECT {firsts} FROM generate_series(1, 2) g(n)")), "7; 2");
+    let joins = (2..=24).map(|n| format!("FULL JOIN generate_series({n}, {n} + 1) t{n}(k) USING (k)")).join(" ");
+    assert_eq!(client.run(&format!("SELECT count(*), sum(k) FROM generate_series(1, 2) t1(k) {joins}")), "25|325");
+}
+
+#[test]
+fn steps_that_are_spelled_alike_each_count() {
+    let client = Client::new("CREATE TABLE t AS SELECT 1 AS n, 5 AS m");
+    let stacked = |columns: &str| format!("{}FROM t{}", format!("SELECT {columns} FROM (").repeat(4), ")".repeat(4));
+    client.check(&stacked("n + 1 AS n"), "5");
+    client.check(&stacked("m AS n, n AS m"), "1|5");
+    client.check(&format!("SELECT n FROM ({}) WHERE true", stacked("n * 2 AS n, m")), "16");
+    client.check(&format!("SELECT m FROM t WHERE m IN ({})", stacked("n + 1 AS n")), "5");
+    client.check("SELECT n FROM t |> SELECT n + 1 AS n |> WHERE true |> SELECT n + 1 AS n |> SELECT n + 1 AS n", "4");
 }
 
 #[test]

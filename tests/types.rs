@@ -161,3 +161,16 @@ fn a_value_that_cannot_be_held_names_its_column() {
         }
     }
 }
+
+/// A long scan takes them as their bytes.
+#[test]
+fn many_uuids() {
+    let source = Source::new(
+        Kind::Postgres,
+        "CREATE TABLE t AS SELECT nullif(md5(n::text), md5('7'))::uuid AS u, n::text AS s FROM generate_series(1, 60000) n; ANALYZE t",
+    );
+    let client = source.client("CREATE TABLE t AS FROM src.t");
+    assert!(client.session.remote_statements().iter().any(|sent| sent.sql.contains(r#"SELECT "u", "s""#)));
+    client.check("SELECT u FROM t WHERE s IN ('1', '7')", "c4ca4238-a0b9-2382-0dcc-509a6f75849b; NULL");
+    client.check("SELECT count(*) FROM t WHERE replace(u, '-', '') = md5(s)", "59999");
+}

@@ -184,7 +184,7 @@ pub(crate) async fn open(
         Format::Excel => excel::read::open(&paths, &options),
         Format::Sas => sas::open(paths),
         Format::Arrow => arrow::open(paths),
-        _ => json::open(paths),
+        _ => json::open(paths, &run),
     });
     match inspected.await.map_err(|_| unreadable(pattern))? {
         Err(Error::File { cause, .. }) if kept.is_some() => Err(Error::File { path: pattern.to_owned(), cause }),

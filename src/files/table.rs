@@ -16,6 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::Result;
 use crate::batches::blocking;
 use crate::batches::leaf::streamed;
+use crate::run::Run;
 
 /// Work that makes the next rows.
 pub(super) type Part = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
@@ -24,6 +25,17 @@ pub(super) type Parts = Box<dyn Iterator<Item = Result<Part>> + Send>;
 /// The parts of a file whose reader makes its batches itself.
 pub(super) fn ready(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Parts {
     Box::new(batches.map(|batch| batch.map(|batch| Box::new(move || Ok(batch)) as Part)))
+}
+
+/// The outcomes of work on a file's blocks, in order, each with its number of rows. It blocks while some are done side by side.
+pub(super) fn inspected<'a, T: Send + 'static>(
+    jobs: impl Iterator<Item = Result<impl FnOnce() -> Result<(usize, T)> + Send + 'static>> + 'a,
+    run: &'a Run,
+) -> impl Iterator<Item = Result<(usize, T)>> + 'a {
+    let outcomes = stream::iter(jobs).map_ok(blocking).try_buffered(run.settings.threads.get() + 1);
+    futures::executor::block_on_stream(outcomes).map(|outcome| {
+        run.check().and(outcome).inspect(|(rows, _)| run.handles.meter.note(|done| done.rows_inspected += rows))
+    })
 }
 
 pub(super) trait Contents: std::fmt::Debug + Send + Sync {

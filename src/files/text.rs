@@ -92,6 +92,9 @@ impl<W: Write> TextWriter<W> {
                 };
                 text.extend([if column == 0 { opening } else { "," }, &self.keys[column]]);
                 match value {
+                    Some(value) if is_text && !value.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) => {
+                        text.extend(["\"", value, "\""]);
+                    }
                     Some(value) if is_text || value.ends_with(['N', 'y']) => {
                         text.push_str(&serde_json::Value::from(value).to_string())
                     }

@@ -57,7 +57,7 @@ pub(crate) async fn placed(plan: LogicalPlan, state: &SessionState, run: &Arc<Ru
         .rules
         .into_iter()
         .filter(|rule| [LATE_RULES[0], "optimize_projections"].contains(&rule.name()));
-    let plan = Optimizer::with_rules(late.collect()).optimize(plan, state, |_, _| {})?;
+    let plan = Optimizer::with_rules(late.map(mended).collect()).optimize(plan, state, |_, _| {})?;
     let plan = plan.transform_up_with_subqueries(|node| push::columns(node).map(Transformed::yes))?.data;
     let plan = plan.transform_down_with_subqueries(|node| reduce::join(node, &sizes, run).map(Transformed::yes))?.data;
     stored::group_by_partition(

@@ -19,7 +19,7 @@ use super::arithmetic::{Operation, beside};
 use super::decimal::Digits;
 
 /// Functions whose arguments meet.
-const CHOOSERS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
+const CHOOSERS: [&str; 4] = ["coalesce", "nullif", "greatest", "least"];
 
 #[derive(Debug)]
 pub(super) struct Coercion;

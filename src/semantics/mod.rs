@@ -11,6 +11,7 @@ mod correlation;
 mod decimal;
 pub(crate) mod lists;
 pub(crate) mod optimizer;
+mod projections;
 pub(crate) mod ranges;
 mod subquery;
 mod temporal;

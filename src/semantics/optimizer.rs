@@ -1,8 +1,8 @@
-//! Stand-ins for three of DataFusion's optimizer rules, which as they are can change an answer.
+//! Stand-ins for those of DataFusion's optimizer rules that as they are can change an answer.
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, NullEquality, Result};
 use datafusion::logical_expr::utils::{conjunction, grouping_set_to_exprlist, split_conjunction};
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, Filter, GroupingSet, LogicalPlan};
@@ -12,12 +12,21 @@ use datafusion::optimizer::utils::is_restrict_null_predicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::lists::SimplifyFenced;
+use super::projections::OptimizeDistinctProjections;
+use crate::{Error, Reason};
+
+const MOST_REPEATED: usize = 10_000;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// The rule itself, or its stand-in.
 pub(crate) fn mended(rule: Rule) -> Rule {
-    let stand_ins: [Rule; 3] = [Arc::new(SimplifyFenced), Arc::new(ExtractPlainKeys), Arc::new(PushDownTurnedFilter)];
+    let stand_ins: [Rule; 4] = [
+        Arc::new(OptimizeDistinctProjections),
+        Arc::new(SimplifyFenced),
+        Arc::new(ExtractPlainKeys),
+        Arc::new(PushDownTurnedFilter),
+    ];
     stand_ins.into_iter().find(|stand_in| stand_in.name() == rule.name()).unwrap_or(rule)
 }
 
@@ -85,6 +94,21 @@ fn filters_total(mut plan: &LogicalPlan) -> bool {
     }
     any_constant
         && matches!(plan, LogicalPlan::Aggregate(total) if matches!(total.group_expr[..], [] | [Expr::GroupingSet(_)]))
+}
+
+/// Whether a filter would grow large below a projection. It doubles below each of a chain of `SELECT n + n AS n`.
+fn would_swell(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Filter(filter) = plan else { return false };
+    let LogicalPlan::Projection(projection) = &*filter.input else { return false };
+    let mut added = 0;
+    for (column, count) in filter.predicate.column_refs_counts() {
+        let Some(n) = projection.schema.maybe_index_of_column(column) else { continue };
+        let _ = projection.expr[n].apply(|part| {
+            added += if matches!(part, Expr::Column(_) | Expr::Alias(_)) { 0 } else { count - 1 };
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    added > MOST_REPEATED
 }
 
 /// An aggregate's first columns, each with whether it is in every grouping set.
@@ -162,7 +186,12 @@ impl OptimizerRule for PushDownTurnedFilter {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        if filters_total(&plan) {
+        if would_swell(&plan) {
+            let limit = format!(
+                "the statement is past the limit of {MOST_REPEATED} operations repeated in a condition on computed columns"
+            );
+            return Err(Error::of(Reason::Limit, limit).into());
+        } else if filters_total(&plan) {
             return Ok(Transformed::no(plan));
         }
         let turned = turn_constants(plan)?;

@@ -322,6 +322,12 @@ impl OneGroup {
     fn group(&self) -> Group {
         self.0.groups.first().copied().unwrap_or_default()
     }
+
+    /// `sign` says whether the rows come or go.
+    fn add(&mut self, sum: i256, rows: usize, sign: i64) -> Result<()> {
+        self.0.groups.resize(1, Group::default());
+        Ok(self.0.groups[0].add(sum, sign * i64::try_from(rows).unwrap_or(i64::MAX)).ok_or_else(overflow)?)
+    }
 }
 
 /// The sum of a batch with no NULL, if it fits 128 bits. Those stay in registers, where 256 do not.
@@ -339,16 +345,19 @@ fn narrow_sum(values: &dyn Array) -> Option<i128> {
 impl Accumulator for OneGroup {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         match narrow_sum(&values[0]) {
-            Some(sum) => {
-                let count = i64::try_from(values[0].len()).unwrap_or(i64::MAX);
-                self.0.add(&Decimal256Array::from(vec![i256::from_i128(sum)]), None, 1, |_| (0, count))
-            }
+            Some(sum) => self.add(i256::from_i128(sum), values[0].len(), 1),
             None => self.0.add(&values[0], None, 1, |_| (0, 1)),
         }
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.add(&arrow::compute::kernels::numeric::neg(&convert(&values[0], &self.0.state)?)?, None, 1, |_| (0, -1))
+        let mut outcome = Ok(());
+        for_each(&values[0], None, |_, value| {
+            if outcome.is_ok() {
+                outcome = self.add(value.wrapping_neg(), 1, -1)
+            }
+        });
+        outcome
     }
 
     fn supports_retract_batch(&self) -> bool {
@@ -364,7 +373,19 @@ impl Accumulator for OneGroup {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        ScalarValue::try_from_array(&self.0.finish(&[self.group()])?, 0)
+        // A window asks for each row, so the usual sums make no array.
+        let group = self.group();
+        match (group, &self.0.result) {
+            (Group { count: 1.., high: 0, low }, DataType::Int64) if let Ok(sum) = low.try_into() => {
+                Ok(ScalarValue::Int64(Some(sum)))
+            }
+            (Group { count: 1.., high: 0, low }, DataType::Decimal128(p, s))
+                if !self.0.total.averages && fits_precision(group.sum(), *p) =>
+            {
+                Ok(ScalarValue::Decimal128(Some(low), *p, *s))
+            }
+            _ => ScalarValue::try_from_array(&self.0.finish(&[group])?, 0),
+        }
     }
 
     fn size(&self) -> usize {

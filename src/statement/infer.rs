@@ -9,7 +9,7 @@ use crate::Result;
 use crate::semantics::arithmetic::Operation;
 
 /// Functions whose arguments all have one type.
-const ALIKE: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];
+const ALIKE: [&str; 4] = ["coalesce", "greatest", "least", "nullif"];
 
 fn number(expr: &Expr) -> Option<usize> {
     let Expr::Placeholder(placeholder) = expr else { return None };

@@ -3,6 +3,7 @@
 mod changes;
 mod client;
 mod commands;
+mod depth;
 pub(crate) mod expression;
 mod infer;
 mod kind;

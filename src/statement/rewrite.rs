@@ -33,7 +33,7 @@ pub(super) fn finish(
         titles: Vec::new(),
     };
     walk(query, &mut rewriter)?;
-    Ok((rewriter.placeholders, rewriter.values))
+    super::depth::check(query).map(|()| (rewriter.placeholders, rewriter.values))
 }
 
 struct Rewriter<'a> {
@@ -83,7 +83,37 @@ fn cast(expr: &mut Expr, data_type: DataType) {
     *expr = Expr::Cast { kind: CastKind::Cast, expr: inner, data_type, array: false, format: None };
 }
 
-fn call<const N: usize>(name: &str, arguments: [Expr; N]) -> Expr {
+pub(super) fn is_named(call: &Function, name: &str) -> bool {
+    matches!(&call.name.0[..], [only] if only.as_ident().is_some_and(|own| own.value == name))
+}
+
+/// The arguments of a call that returns the first of them that is not NULL.
+fn coalesced(call: &mut Function) -> Option<&mut Vec<FunctionArg>> {
+    let (takes_any, takes_two) = (is_named(call, "coalesce"), is_named(call, "nvl") || is_named(call, "ifnull"));
+    match &mut call.args {
+        FunctionArguments::List(list) if takes_any || (takes_two && list.args.len() == 2) => {
+            Some(&mut list.args).filter(|arguments| !arguments.is_empty())
+        }
+        _ => None,
+    }
+}
+
+/// Makes one `coalesce` of a chain of them.
+fn flatten(call: &mut Function) {
+    let Some(arguments) = coalesced(call) else { return };
+    let flat = |mut argument: FunctionArg| {
+        let inner = if let FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Function(inner))) = &mut argument {
+            coalesced(inner)
+        } else {
+            None
+        };
+        inner.map(std::mem::take).unwrap_or_else(|| vec![argument])
+    };
+    *arguments = std::mem::take(arguments).into_iter().flat_map(flat).collect();
+    call.name = Ident::new("coalesce").into();
+}
+
+pub(super) fn call<const N: usize>(name: &str, arguments: [Expr; N]) -> Expr {
     let args = arguments.map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).into();
     Expr::Function(Function {
         name: vec![Ident::with_quote('"', name)].into(),
@@ -239,6 +269,10 @@ impl Walker for Rewriter<'_> {
             Expr::BinaryOp { left, op, right } if is_arithmetic(op) => {
                 let [left, right] = [left, right].map(|side| std::mem::replace(&mut **side, Expr::value(Value::Null)));
                 *expr = within_concatenation(left, op.clone(), right);
+                return Ok(());
+            }
+            Expr::Function(call) => {
+                flatten(call);
                 return Ok(());
             }
             Expr::Value(value) => {

@@ -5,9 +5,8 @@
 
 use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
-use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    BinaryOperator, CaseWhen, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select,
+    BinaryOperator, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, Query, Select,
     SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, VisitMut,
     WildcardAdditionalOptions,
 };
@@ -187,14 +186,7 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 }
 
 fn either(left: Expr, right: Expr) -> Expr {
-    let conditions = vec![CaseWhen { condition: Expr::IsNull(Box::new(left.clone())), result: right }];
-    Expr::Case {
-        case_token: AttachedToken::empty(),
-        end_token: AttachedToken::empty(),
-        operand: None,
-        conditions,
-        else_result: Some(Box::new(left)),
-    }
+    super::rewrite::call("coalesce", [left, right])
 }
 
 /// Replaces the merged columns' bare names, except in subqueries, which have names of their own.

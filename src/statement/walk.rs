@@ -34,6 +34,10 @@ pub(crate) trait Walker {
         Ok(())
     }
 
+    fn enter_expr(&mut self, _: &mut Expr) -> Result<()> {
+        Ok(())
+    }
+
     fn leave_expr(&mut self, _: &mut Expr) -> Result<()> {
         Ok(())
     }
@@ -105,6 +109,10 @@ impl VisitorMut for Shared<'_> {
 
     fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> Flow {
         flow(self.0.leave_table(table))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        flow(self.0.enter_expr(expr))
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {

@@ -236,13 +236,8 @@ impl Encoded {
         Ok(Footer { schema, entries, blocks: footer.recordBatches().into_iter().flatten().copied().collect() })
     }
 
-    /// Some columns of a block. Text that the file has as codes comes as a dictionary.
-    pub fn read<'a>(
-        &self,
-        number: usize,
-        columns: &[usize],
-        bounds: impl Fn(usize) -> Option<&'a Bounds>,
-    ) -> Result<Vec<ArrayRef>> {
+    /// Some columns of a block, as [narrow] as the file has them. Text that it has as codes comes as a dictionary.
+    pub fn read(&self, number: usize, columns: &[usize]) -> Result<Vec<ArrayRef>> {
         let bytes = self.bytes.as_ref().map_err(Error::clone)?;
         let Footer { schema, entries, blocks } =
             self.footer.get_or_init(|| self.footer(bytes)).as_ref().map_err(Error::clone)?;
@@ -257,16 +252,14 @@ impl Encoded {
         let decoder = unsafe { decoder.with_skip_validation(true) };
         let batch = decoder.read_record_batch(&block, &bytes.slice_with_length(start, header + body))?;
         let batch = batch.ok_or_else(|| damaged(&self.path))?;
-        let column = |(values, n): (&ArrayRef, &usize)| {
+        let column = |(values, n): (&ArrayRef, &usize)| -> Result<ArrayRef> {
             self.check_array(bytes, &values.to_data())?;
-            let own = self.schema.field(*n).data_type();
             Ok(match &entries[*n] {
                 // SAFETY: we wrote each code for one of these entries.
                 Some(entries) => Arc::new(unsafe {
                     DictionaryArray::<UInt16Type>::new_unchecked(values.as_primitive().clone(), Arc::clone(entries))
                 }),
-                None if values.data_type() == own => Arc::clone(values),
-                None => narrow::widened(values, own, bounds(*n).ok_or_else(|| damaged(&self.path))?, number)?,
+                None => Arc::clone(values),
             })
         };
         batch.columns().iter().zip(columns).map(column).collect()

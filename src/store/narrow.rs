@@ -3,8 +3,10 @@
 //! A scan is bound by memory, and most such columns then take a quarter of their bytes. A column is narrowed
 //! if the file has it as an unsigned integer where the table has one of those types.
 
+use std::ops::RangeInclusive;
+
 use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, make_array};
-use arrow::buffer::Buffer;
+use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::{ArrowNativeTypeOp, DataType, Field};
 use arrow::error::ArrowError;
 use itertools::Itertools;
@@ -14,12 +16,12 @@ use super::segment::Bounds;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
-fn can_narrow(data_type: &DataType) -> bool {
+pub(super) fn can_narrow(data_type: &DataType) -> bool {
     use DataType::{Date32, Decimal128, Int32, Int64, Time64, Timestamp};
     matches!(data_type, Int32 | Int64 | Date32 | Time64(_) | Timestamp(..) | Decimal128(..))
 }
 
-fn value(values: &ArrayRef, position: usize) -> i128 {
+pub(super) fn value(values: &ArrayRef, position: usize) -> i128 {
     let data = values.to_data();
     match data.data_type().primitive_width() {
         Some(4) => data.buffer::<i32>(0)[position].into(),
@@ -88,6 +90,45 @@ pub(super) fn narrowed(blocks: &[RecordBatch], column: usize, bounds: &Bounds) -
 
 pub(super) fn is_narrowed(in_file: &DataType, in_table: &DataType) -> bool {
     can_narrow(in_table) && in_file.is_unsigned_integer()
+}
+
+/// The rows of a narrowed column of one block whose values are in a range. A NULL may be among them.
+pub(super) fn within(
+    column: &ArrayRef,
+    range: &RangeInclusive<i128>,
+    bounds: &Bounds,
+    block: usize,
+) -> Option<BooleanBuffer> {
+    fn each<T: ArrowNativeTypeOp + Into<i128> + TryFrom<i128>>(
+        data: &ArrayData,
+        [low, high]: [i128; 2],
+    ) -> BooleanBuffer {
+        let (low, high) = (low.max(0), high.min(T::MAX_TOTAL_ORDER.into()));
+        let (Ok(span), Ok(low)) = (T::try_from(high.saturating_sub(low)), T::try_from(low)) else {
+            return BooleanBuffer::new_unset(data.len());
+        };
+        let bits = |chunk: &[T]| {
+            let mut flags = [0; 64];
+            flags.iter_mut().zip(chunk).for_each(|(flag, value)| *flag = u8::from(value.sub_wrapping(low).is_le(span)));
+            // The product gathers the lowest bit of each of eight bytes in its highest byte.
+            let gathered = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+            flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | gathered(eight)).to_le()
+        };
+        BooleanBuffer::new(
+            data.buffer::<T>(0)[..data.len()].chunks(64).map(bits).collect::<Vec<u64>>().into(),
+            0,
+            data.len(),
+        )
+    }
+    let (data, least) = (column.to_data(), value(&bounds.min, block));
+    let ends = [range.start(), range.end()].map(|end| end.saturating_sub(least));
+    match data.data_type() {
+        DataType::UInt8 => Some(each::<u8>(&data, ends)),
+        DataType::UInt16 => Some(each::<u16>(&data, ends)),
+        DataType::UInt32 => Some(each::<u32>(&data, ends)),
+        DataType::UInt64 => Some(each::<u64>(&data, ends)),
+        _ => None,
+    }
 }
 
 /// A narrowed column of one block, in its own type.

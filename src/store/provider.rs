@@ -8,14 +8,16 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue, Statistics};
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, LogicalPlan, Operator, TableProviderFilterPushDown, TableScan, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::prune::{Pruner, Wanted};
-use super::scan::StoredScanExec;
-use super::{Keys, Table};
+use super::scan::{Span, StoredScanExec};
+use super::{Keys, Table, narrow};
 
 /// The name of the further column that holds each row's [`RowId`](super::RowId).
 pub(crate) const ROW_ID: &str = "\0row";
@@ -83,6 +85,23 @@ impl StoredTable {
         self.keys.partition.iter().map(column).collect::<Option<Vec<_>>>().filter(|columns| !columns.is_empty())
     }
 
+    fn range(&self, filter: &Expr) -> Option<Span> {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
+        let (column, field) = self.schema.column_with_name(&left.try_as_col()?.name)?;
+        let is_alike = |value: &&ScalarValue| value.data_type() == *field.data_type() && !value.is_null();
+        let value = right.as_literal().filter(is_alike).filter(|_| narrow::can_narrow(field.data_type()))?;
+        let value = narrow::value(&value.to_array().ok()?, 0);
+        let range = match op {
+            Operator::Eq => value..=value,
+            Operator::Lt => i128::MIN..=value.saturating_sub(1),
+            Operator::LtEq => i128::MIN..=value,
+            Operator::Gt => value.saturating_add(1)..=i128::MAX,
+            Operator::GtEq => value..=i128::MAX,
+            _ => return None,
+        };
+        Some((column, range))
+    }
+
     fn list(&self, filter: &Expr) -> Option<Wanted> {
         let Expr::InList(list) = filter else { return None };
         let values = list.list.iter().map(|value| value.as_literal().filter(|value| !value.is_null()).cloned());
@@ -133,7 +152,8 @@ impl TableProvider for StoredTable {
             blocks.extend(part.blocks().filter(|block| kept[*block]).map(|block| (position, block)));
         }
         let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let scan = StoredScanExec::new(self.clone(), columns, blocks, session.config().target_partitions())?;
+        let ranges = filters.iter().filter_map(|filter| self.range(filter)).collect();
+        let scan = StoredScanExec::new(self.clone(), columns, blocks, ranges, session.config().target_partitions())?;
         Ok(Arc::new(scan.wanting(filters.iter().filter_map(|filter| self.list(filter)).collect_vec())))
     }
 }

@@ -3,10 +3,12 @@
 //! It has one stream, in the table's order, unless the plan above it gains from more.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
-use arrow::compute::{cast, filter_record_batch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{FilterBuilder, cast, filter_record_batch};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
@@ -25,7 +27,7 @@ use itertools::Itertools;
 
 use super::provider::StoredTable;
 use super::prune::Wanted;
-use super::{RowId, dictionary};
+use super::{Part, RowId, narrow};
 use crate::batches::leaf::{self, Batches};
 
 /// Partitions are kept whole only if no stream then has this many times its share of the rows.
@@ -35,6 +37,8 @@ const MANY_ROWS: usize = 100_000;
 
 /// The position of a part, and a block of it.
 type Block = (usize, usize);
+/// A column, and the values of it that a filter above the scan can keep.
+pub(super) type Span = (usize, RangeInclusive<i128>);
 
 #[derive(Debug, Clone)]
 pub(crate) struct StoredScanExec {
@@ -42,6 +46,7 @@ pub(crate) struct StoredScanExec {
     columns: Arc<[usize]>,
     streams: Arc<[Vec<Block>]>,
     wanted: Vec<Arc<Wanted>>,
+    ranges: Vec<Span>,
     properties: Arc<PlanProperties>,
 }
 
@@ -50,11 +55,17 @@ fn properties(schema: SchemaRef, partitioning: Partitioning) -> Arc<PlanProperti
 }
 
 impl StoredScanExec {
-    pub(super) fn new(source: StoredTable, columns: Vec<usize>, blocks: Vec<Block>, threads: usize) -> Result<Self> {
+    pub(super) fn new(
+        source: StoredTable,
+        columns: Vec<usize>,
+        blocks: Vec<Block>,
+        ranges: Vec<Span>,
+        threads: usize,
+    ) -> Result<Self> {
         let schema = Arc::new(source.schema.project(&columns)?);
         let properties = properties(schema, Partitioning::UnknownPartitioning(1));
         let (source, columns) = (Arc::new(source), columns.into());
-        let scan = Self { source, columns, streams: [blocks].into(), wanted: Vec::new(), properties };
+        let scan = Self { source, columns, streams: [blocks].into(), wanted: Vec::new(), ranges, properties };
         Ok(scan.by_partition(threads).unwrap_or(scan))
     }
 
@@ -116,34 +127,45 @@ impl StoredScanExec {
         Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
     }
 
+    /// The rows that the ranges leave, if they are few enough to be picked before they are widened.
+    fn in_ranges(&self, part: &Part, block: usize, stored: &[ArrayRef]) -> Option<BooleanBuffer> {
+        let within = |(column, range): &Span| {
+            let values = &stored[self.columns.iter().position(|own| own == column)?];
+            narrow::within(values, range, part.segment.bounds(*column)?, block)
+        };
+        let kept = self.ranges.iter().filter_map(within).reduce(|a, b| &a & &b)?;
+        let kept = part.left_in(block).map_or(kept.clone(), |left| &kept & left);
+        (kept.count_set_bits() <= kept.len() / 4).then_some(kept)
+    }
+
     fn read(&self, (position, block): Block, coded: &[usize]) -> Result<RecordBatch> {
         let (part, width) = (&self.source.table.parts[position], self.source.table.schema().fields().len());
         let stored = self.columns.iter().copied().filter(|column| *column < width).collect_vec();
-        let (rows, mut schema) = (part.segment.block_rows(block), self.schema());
-        let mut arrays = match stored.is_empty() {
-            true => Vec::new(),
-            false => part.segment.columns(block, &stored)?,
-        };
+        let (mut rows, mut schema, mut left) = (part.segment.block_rows(block), self.schema(), part.left_in(block));
+        let mut arrays = if stored.is_empty() { Vec::new() } else { part.segment.stored(block, &stored)? };
         if let Some(at) = self.columns.iter().position(|column| *column == width) {
             let first = RowId::new(position, block, 0).0;
             arrays.insert(at, Arc::new(UInt64Array::from_iter_values(first..first + rows as u64)));
         }
-        let fields = schema.fields().clone();
-        for (n, (array, field)) in
-            arrays.iter_mut().zip(&fields).enumerate().filter(|(_, (a, field))| a.data_type() != field.data_type())
+        if let Some(kept) = self.in_ranges(part, block, &arrays) {
+            let kept = FilterBuilder::new(&BooleanArray::new(kept, None)).optimize().build();
+            (arrays, rows, left) = (arrays.iter().map(|array| kept.filter(array)).try_collect()?, kept.count(), None);
+        }
+        for (n, (array, column)) in
+            arrays.iter_mut().zip(&*self.columns).enumerate().filter(|(_, (_, column))| **column < width)
         {
             if coded.contains(&n) && array.as_any_dictionary_opt().is_some() {
                 let mut fields = schema.fields().to_vec();
-                fields[n] = Arc::new(field.as_ref().clone().with_data_type(array.data_type().clone()));
+                fields[n] = Arc::new(schema.field(n).clone().with_data_type(array.data_type().clone()));
                 schema = Arc::new(Schema::new(fields));
-            } else {
-                *array = cast(&dictionary::unpacked(array), field.data_type())?;
+            } else if array.data_type() != schema.field(n).data_type() {
+                *array = cast(&part.segment.plain(array, block, *column)?, schema.field(n).data_type())?;
             }
         }
         let matching = self.wanted.iter().filter_map(|wanted| {
             wanted.rows(&arrays[self.columns.iter().position(|column| *column == wanted.column)?])
         });
-        let kept = matching.chain(part.left_in(block).cloned()).reduce(|a, b| &a & &b);
+        let kept = matching.chain(left.cloned()).reduce(|a, b| &a & &b);
         let batch =
             RecordBatch::try_new_with_options(schema, arrays, &RecordBatchOptions::new().with_row_count(Some(rows)))?;
         Ok(kept.map_or(Ok(batch.clone()), |kept| filter_record_batch(&batch, &BooleanArray::new(kept, None)))?)
@@ -190,7 +212,7 @@ impl ExecutionPlan for StoredScanExec {
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
         let streams = args.partition().map_or(&self.streams[..], |stream| &self.streams[stream..=stream]);
         let rows = Precision::Exact(streams.iter().map(|blocks| self.rows(blocks)).sum());
-        let is_exact = self.wanted.is_empty() && self.source.slots.is_empty();
+        let is_exact = self.wanted.is_empty() && self.ranges.is_empty() && self.source.slots.is_empty();
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(if is_exact {
             rows
         } else {

@@ -11,8 +11,8 @@ use farjoin_connector::used_bytes;
 use itertools::Itertools;
 
 use super::encoded::Encoded;
-use super::{Folder, Id, dictionary, new_id};
-use crate::Result;
+use super::{Folder, Id, dictionary, narrow, new_id};
+use crate::{Error, Result};
 
 /// A longer value is not kept as a bound.
 const MAX_BOUND_BYTES: usize = 128;
@@ -165,20 +165,35 @@ impl Segment {
         self.bounds.get(column)?.get_or_init(compute).as_ref()
     }
 
-    /// Some columns of all of a block's rows. Text may come as a [dictionary].
-    pub fn columns(&self, block: usize, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+    /// Some columns of all of a block's rows, as they are stored: [narrow], or as a [dictionary].
+    pub(super) fn stored(&self, block: usize, columns: &[usize]) -> Result<Vec<ArrayRef>> {
         match &self.data {
             Data::Memory(blocks) => Ok(columns.iter().map(|n| Arc::clone(blocks[block].column(*n))).collect()),
-            Data::Encoded(encoded) => encoded.read(block, columns, |column| self.bounds(column)),
+            Data::Encoded(encoded) => encoded.read(block, columns),
         }
     }
 
-    /// The same in the table's types.
+    /// Stored values of one column of a block, in the table's type.
+    pub(super) fn plain(&self, values: &ArrayRef, block: usize, column: usize) -> Result<ArrayRef> {
+        let own = self.encoded().map(|encoded| encoded.schema.field(column).data_type());
+        match own.filter(|own| narrow::is_narrowed(values.data_type(), own)) {
+            Some(own) => {
+                let bounds =
+                    self.bounds(column).ok_or_else(|| Error::invalid("a stored column has lost its bounds"))?;
+                Ok(narrow::widened(values, own, bounds, block)?)
+            }
+            None => Ok(dictionary::unpacked(values)),
+        }
+    }
+
+    /// Some columns of all of a block's rows.
     pub fn read(&self, block: usize, columns: &[usize]) -> Result<RecordBatch> {
         match &self.data {
             Data::Memory(blocks) => Ok(blocks[block].project(columns)?),
             Data::Encoded(encoded) => {
-                let plain = self.columns(block, columns)?.iter().map(dictionary::unpacked).collect();
+                let stored = encoded.read(block, columns)?;
+                let plain =
+                    stored.iter().zip(columns).map(|(values, n)| self.plain(values, block, *n)).try_collect()?;
                 let rows = RecordBatchOptions::new().with_row_count(Some(self.block_rows(block)));
                 Ok(RecordBatch::try_new_with_options(Arc::new(encoded.schema.project(columns)?), plain, &rows)?)
             }

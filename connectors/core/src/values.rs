@@ -125,7 +125,7 @@ const MONTHS: [(u32, u32); 12] = {
 };
 
 /// The days since 1970 of exactly `2024-03-01`.
-#[inline]
+#[inline(always)]
 pub fn short_date(text: &[u8]) -> Option<i32> {
     let [a, b, c, d, b'-', e, f, b'-', g, h] = *text else { return None };
     let (year, month, day) = (two_digits(a, b)? * 100 + two_digits(c, d)?, two_digits(e, f)?, two_digits(g, h)?);

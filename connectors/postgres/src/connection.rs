@@ -1,15 +1,18 @@
 //! One session at a PostgreSQL server.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 use farjoin_connector::dialect::farjoin::FARJOIN;
 use farjoin_connector::dialect::postgres::{BINARY, cast, describe_types};
 use farjoin_connector::query::{Expr, Relation, Select};
-use farjoin_connector::{Batches, Column, Compares, Connection, Dialect, Error, Layout, Load, Request, Result, Row};
+use farjoin_connector::{
+    Batches, Column, Compares, Connection, Dialect, Domain, Error, Layout, Load, Request, Result, Row,
+};
 use futures::future::BoxFuture;
 use futures::{SinkExt, StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
@@ -61,6 +64,23 @@ fn copy_statement(query: &str) -> String {
     format!("COPY ({query}) TO STDOUT (FORMAT binary)")
 }
 
+/// Has a plain scan send uuids as their bytes, which spares the server printing them. Returns the columns, with those marked.
+fn with_bare_uuids(select: &mut Select, schema: &SchemaRef) -> SchemaRef {
+    let (Relation::Table(table, alias), [], []) = (&select.from, &select.group_by[..], &select.order_by[..]) else {
+        return Arc::clone(schema);
+    };
+    let mut fields = schema.fields().to_vec();
+    for uuids in table.columns.iter().filter(|column| column.compares.domain == Domain::Uuid) {
+        let bare = Expr::Column(*alias, uuids.name.clone());
+        let is_it = |column: &Expr| matches!(column, Expr::Form(form, parts) if *form == uuids.read && matches!(&parts[..], [Expr::Column(_, name)] if *name == uuids.name));
+        for (column, field) in select.columns.iter_mut().zip(&mut fields).filter(|(column, _)| is_it(column)) {
+            *column = bare.clone();
+            *field = Arc::new(field.as_ref().clone().with_metadata([(copy::AS_UUID.to_owned(), String::new())].into()));
+        }
+    }
+    Arc::new(Schema::new(fields))
+}
+
 #[async_trait]
 impl Connection for PostgresConnection {
     fn dialect(&self) -> &'static Dialect {
@@ -96,6 +116,7 @@ impl Connection for PostgresConnection {
         let packed =
             (layout == Layout::Packed && !self.is_farjoin).then(|| packed::columns(&select.columns, &schema)).flatten();
         let layout = if packed.is_some() { Layout::Packed } else { Layout::Rows };
+        let schema = if packed.is_some() { schema } else { with_bare_uuids(&mut select, &schema) };
         select.columns = packed.unwrap_or(select.columns);
         Request { sql: copy_statement(&self.dialect().print(&select)), schema, layout }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{BinaryBuilder, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use bytes::{BufMut, Bytes, BytesMut};
 use farjoin_connector::{BATCH_BYTES, BATCH_ROWS, Batches, Error, Layout, Result};
@@ -12,6 +12,8 @@ use tokio_postgres::types::{FromSql, Type};
 use crate::decode::{Decoder, Input, Malformed};
 use crate::packed;
 
+/// The key of metadata that marks a column of text which comes as uuids.
+pub const AS_UUID: &str = "farjoin.uuid";
 pub const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 
 /// The rows in messages that each hold whole ones.
@@ -83,7 +85,10 @@ struct Reader {
 
 impl Reader {
     fn new(schema: SchemaRef, layout: Layout) -> Result<Self> {
-        let decoders = schema.fields().iter().map(|field| Decoder::new(field.data_type()));
+        let decoders = schema.fields().iter().map(|field| match field.metadata().contains_key(AS_UUID) {
+            true => Some(Decoder::Uuid(BinaryBuilder::new())),
+            false => Decoder::new(field.data_type()),
+        });
         let decoders = decoders.collect::<Option<_>>().ok_or_else(|| Error::refused("a column has no binary form"))?;
         Ok(Self { schema, layout, decoders, phase: Phase::Header, rows: 0, bytes: 0 })
     }

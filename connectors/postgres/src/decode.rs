@@ -94,8 +94,18 @@ pub(crate) enum Decoder {
     Interval(IntervalMonthDayNanoBuilder),
     /// Checked for UTF-8 a batch at a time.
     Text(BinaryBuilder),
+    /// Sent as its 16 bytes, and read as text.
+    Uuid(BinaryBuilder),
     Binary(BinaryBuilder),
     List(Box<List>),
+}
+
+fn hyphenated(uuid: [u8; 16]) -> [u8; 36] {
+    let mut text = [b'-'; 36];
+    for (byte, at) in uuid.into_iter().zip([0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34]) {
+        [text[at], text[at + 1]] = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    }
+    text
 }
 
 pub(crate) struct List {
@@ -145,6 +155,7 @@ impl Decoder {
         }
         match self {
             Self::Boolean(values) => values.append_option(read(value, |[byte]| byte != 0)?),
+            Self::Uuid(values) => values.append_option(read(value, hyphenated)?),
             Self::Int16(values) => values.append_option(read(value, i16::from_be_bytes)?),
             Self::Int32(values) => values.append_option(read(value, i32::from_be_bytes)?),
             Self::Int64(values) => values.append_option(read(value, i64::from_be_bytes)?),
@@ -188,7 +199,7 @@ impl Decoder {
             Self::Timestamp(values) => Arc::new(values.finish()),
             Self::Interval(values) => Arc::new(values.finish()),
             Self::Binary(values) => Arc::new(values.finish()),
-            Self::Text(values) => Arc::new(
+            Self::Text(values) | Self::Uuid(values) => Arc::new(
                 StringArray::try_from_binary(values.finish()).map_err(|_| Malformed("holds text that is not UTF-8"))?,
             ),
             Self::List(list) => {

@@ -2,7 +2,9 @@
 
 use std::io::Read;
 
-const BLOCK_BYTES: u64 = 1 << 20;
+/// The first block is the sample in which the header is found. Others are to stay in the cache.
+const FIRST_BLOCK_BYTES: u64 = 1 << 20;
+const BLOCK_BYTES: u64 = 256 << 10;
 /// A longer record is taken for a quote that was never closed.
 const MAX_RECORD_BYTES: usize = 256 << 20;
 
@@ -39,7 +41,7 @@ pub(super) fn blocks(mut text: impl Read, delimiter: u8) -> impl Iterator<Item =
     std::iter::from_fn(move || {
         while !ended {
             let fault = |problem: String| Some(Err(Fault { line, problem }));
-            let wanted = BLOCK_BYTES.max(bytes.len() as u64);
+            let wanted = (bytes.len() as u64).max(if line == 1 { FIRST_BLOCK_BYTES } else { BLOCK_BYTES });
             bytes.reserve(usize::try_from(wanted).unwrap_or_default());
             ended = true;
             let end = match text.by_ref().take(wanted).read_to_end(&mut bytes) {

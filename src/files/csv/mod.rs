@@ -12,10 +12,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use farjoin_connector::BatchBuilder;
 use itertools::Itertools;
-use parking_lot::Mutex;
 
 use super::options::ReadOptions;
-use super::table::{Contents, FileTable, Part, Parts};
+use super::table::{Contents, FileTable, Part, Parts, inspected};
 use crate::run::Run;
 use crate::{Error, Result};
 use blocks::{Block, Fault};
@@ -37,12 +36,6 @@ impl CsvFile {
         let first = first.ok_or_else(|| Error::file(&path, "the file is empty"))?;
         let layout = first.and_then(|first| Layout::detect(&first, given));
         Ok(Self { layout: layout.map_err(|fault| Error::file(&path, fault))?, path, given: Arc::clone(given) })
-    }
-
-    /// Each block, with the records to skip in it.
-    fn blocks(&self) -> Result<impl Iterator<Item = (Result<Block, Fault>, usize)> + Send + use<>> {
-        let skips = std::iter::once(self.layout.skip).chain(std::iter::repeat(0));
-        Ok(blocks::blocks(super::text(&self.path, self.given.encoding)?, self.layout.delimiter).zip(skips))
     }
 
     /// Brings a block's rows to hand some at a time, and returns their number.
@@ -71,41 +64,26 @@ impl CsvFile {
         read().map_err(|fault: Fault| Error::file(&self.path, fault))
     }
 
-    fn inspect(&self, run: &Run) -> Result<(usize, Vec<Evidence>)> {
-        let blocks = Mutex::new(self.blocks()?.enumerate());
-        let work = || {
-            let (mut rows, mut columns) = (0, vec![Evidence::default(); self.layout.names.len()]);
-            while let Some((number, (block, skip))) = { blocks.lock().next() } {
-                let note = |records: &Records| {
-                    for (n, column) in columns.iter_mut().enumerate() {
-                        column.add(records.column(n, self.layout.names.len()), |row| records.line(row));
-                    }
-                    Ok(())
-                };
-                let read = run.check().and_then(|()| self.read(block, skip, note)).map_err(|error| (number, error))?;
-                run.handles.meter.note(|done| done.rows_inspected += read);
-                rows += read;
+    fn inspect(&self, block: Result<Block, Fault>, skip: usize) -> Result<(usize, Vec<Evidence>)> {
+        let mut columns = vec![Evidence::default(); self.layout.names.len()];
+        let rows = self.read(block, skip, |records| {
+            for (n, column) in columns.iter_mut().enumerate() {
+                column.add(records.column(n, self.layout.names.len()), |row| records.line(row));
             }
-            Ok((rows, columns))
-        };
-        let outcomes: Vec<Result<_, (usize, Error)>> = std::thread::scope(|scope| {
-            let workers = (0..run.settings.threads.get()).map(|_| scope.spawn(work)).collect_vec();
-            workers
-                .into_iter()
-                .map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        });
-        let (found, faults): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
-        faults.into_iter().min_by_key(|(number, _)| *number).map_or_else(|| Ok(combine(found)), |(_, first)| Err(first))
+            Ok(())
+        })?;
+        Ok((rows, columns))
     }
 }
 
-fn combine(parts: Vec<(usize, Vec<Evidence>)>) -> (usize, Vec<Evidence>) {
-    let merge = |(rows, mut columns): (usize, Vec<Evidence>), (more, others): (usize, Vec<Evidence>)| {
-        columns.iter_mut().zip(others).for_each(|(column, other)| column.merge(other));
-        (rows + more, columns)
+/// Each block with its file, and the records to skip in it.
+fn blocks_of(files: Vec<Arc<CsvFile>>) -> impl Iterator<Item = Result<(Arc<CsvFile>, Result<Block, Fault>, usize)>> {
+    let open = |file: Arc<CsvFile>| {
+        let skips = std::iter::once(file.layout.skip).chain(std::iter::repeat(0));
+        let blocks = blocks::blocks(super::text(&file.path, file.given.encoding)?, file.layout.delimiter);
+        Ok(blocks.zip(skips).map(move |(block, skip)| (Arc::clone(&file), block, skip)))
     };
-    parts.into_iter().reduce(merge).unwrap_or_default()
+    files.into_iter().map(open).flatten_ok()
 }
 
 #[derive(Debug)]
@@ -123,7 +101,14 @@ pub(super) fn open(paths: Vec<PathBuf>, given: ReadOptions, run: &Run) -> Result
         return Err(super::other_columns(&other.path, path));
     }
     let declared = given.declared_types(names).map_err(|error| Error::file(path, error))?;
-    let (rows, mut columns) = combine(files.iter().map(|file| file.inspect(run)).try_collect()?);
+    let (mut rows, mut columns) = (0, vec![Evidence::default(); names.len()]);
+    for block in
+        inspected(blocks_of(files.clone()).map_ok(|(file, block, skip)| move || file.inspect(block, skip)), run)
+    {
+        let (count, found) = block?;
+        rows += count;
+        columns.iter_mut().zip(found).for_each(|(column, found)| column.merge(found));
+    }
     // A column that could be read two ways follows the others of its file.
     let sole = |reading, rival| columns.iter().any(|column| column.allows(reading) && !column.allows(rival));
     let pairs = [(Reading::Point, Reading::Comma), (Reading::DayFirst, Reading::MonthFirst)];
@@ -203,12 +188,7 @@ impl CsvFiles {
 
 impl Contents for CsvFiles {
     fn parts(self: Arc<Self>, columns: Vec<usize>) -> Parts {
-        let blocks = self
-            .files
-            .clone()
-            .into_iter()
-            .map(|file| Ok::<_, Error>(file.blocks()?.map(move |block| (Arc::clone(&file), block))));
-        Box::new(blocks.flatten_ok().map_ok(move |(file, (block, skip))| {
+        Box::new(blocks_of(self.files.clone()).map_ok(move |(file, block, skip)| {
             let (files, columns) = (Arc::clone(&self), columns.clone());
             Box::new(move || files.decode(&file, block, skip, &columns)) as Part
         }))

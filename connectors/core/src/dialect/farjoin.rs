@@ -46,7 +46,7 @@ pub static FARJOIN: Dialect = Dialect {
         substring: Some(Form("substr({0}, {1}, {2})")),
         year: None,
         date_trunc: Some(Form("date_trunc({0}, {1})")),
-        case_folding: None,
+        case_folding: Some(super::postgres::CASE_FOLDING),
         count: Form("count({0})"),
         sum: Sum::Exact { integers: Form("sum(CAST({0} AS decimal(20, 0)))"), decimals: Form("sum({0})") },
         row_hash: None,

@@ -23,6 +23,12 @@ pub const SETTINGS: [(&str, &str); 5] = [
     ("bytea_output", "hex"),
 ];
 
+pub(super) const CASE_FOLDING: CaseFolding = CaseFolding {
+    lower: Form("lower({0})"),
+    upper: Form("upper({0})"),
+    beyond_ascii: Form("(octet_length({0}) <> char_length({0}))"),
+};
+
 const fn dialect(catalog: &'static catalog::PostgresCatalog) -> Dialect {
     Dialect {
         name: "PostgreSQL",
@@ -61,11 +67,7 @@ const fn dialect(catalog: &'static catalog::PostgresCatalog) -> Dialect {
             substring: Some(Form("substr({0}, {1}, {2})")),
             year: Some(Form("CASE WHEN isfinite({0}) THEN CAST(date_part('year', {0}) AS integer) END")),
             date_trunc: Some(Form("date_trunc({0}, {1})")),
-            case_folding: Some(CaseFolding {
-                lower: Form("lower({0})"),
-                upper: Form("upper({0})"),
-                beyond_ascii: Form("(octet_length({0}) <> char_length({0}))"),
-            }),
+            case_folding: Some(CASE_FOLDING),
             count: Form("count({0})"),
             sum: Sum::Exact { integers: Form("sum({0})"), decimals: Form("sum({0})") },
             // The hash of a record itself is weak: its sum misses most swaps of two values.

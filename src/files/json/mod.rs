@@ -1,0 +1,135 @@
+//! JSON files: objects one after another, or in one array. Types fit the whole file.
+
+mod blocks;
+mod shape;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::json::ReaderBuilder;
+use arrow::json::reader::infer_json_schema_from_iterator;
+use datafusion::common::hash_utils::RandomState;
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::table::{Contents, FileTable, Parts, inspected};
+use crate::run::Run;
+use crate::{Error, Result};
+use blocks::Block;
+use shape::{RowShape, is_too_long};
+
+#[derive(Debug)]
+struct JsonFiles {
+    paths: Vec<PathBuf>,
+    schema: SchemaRef,
+}
+
+/// Work on each block of each file.
+fn each_block<T>(
+    paths: Vec<PathBuf>,
+    work: impl Fn(&Block) -> Result<T, String> + Send + Sync + 'static,
+) -> impl Iterator<Item = Result<Box<dyn FnOnce() -> Result<T> + Send>>> + Send {
+    let work = Arc::new(work);
+    let open = |path: PathBuf| Ok(blocks::blocks(super::text(&path, None)?).map(move |block| (path.clone(), block)));
+    paths.into_iter().map(open).flatten_ok().map_ok(move |(path, block)| {
+        let work = Arc::clone(&work);
+        let job = move || block.map_err(|error| error.to_string()).and_then(|block| work(&block));
+        Box::new(move || job().map_err(|problem| Error::file(&path, problem))) as _
+    })
+}
+
+/// A block's number of rows, and the first row of each shape.
+fn samples(block: &Block) -> Result<(usize, Vec<Object>), String> {
+    let mut shapes = serde_json::Deserializer::from_slice(&block.bytes).into_iter::<RowShape>();
+    let (mut seen, mut samples, mut rows, mut start) = (HashSet::<_, RandomState>::default(), Vec::new(), 0, 0);
+    while let Some(shape) = shapes.next() {
+        if seen.insert(shape.map_err(|error| block.explain(&error))?) {
+            samples.push(
+                serde_json::from_slice(&block.bytes[start..shapes.byte_offset()]).map_err(|error| error.to_string())?,
+            );
+        }
+        (rows, start) = (rows + 1, shapes.byte_offset());
+    }
+    Ok((rows, samples))
+}
+
+/// An object's members, in the order of the file.
+struct Object(Vec<(String, Value)>);
+
+impl<'de> serde::Deserialize<'de> for Object {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> serde::de::Visitor<'de> for Object {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: serde::de::MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// What a file's values say of a column besides its type.
+struct Seen {
+    position: usize,
+    too_long: bool,
+}
+
+pub(super) fn open(paths: Vec<PathBuf>, run: &Run) -> Result<FileTable> {
+    let (mut rows, mut columns, mut failure) = (0, HashMap::new(), None);
+    let blocks = inspected(each_block(paths.clone(), samples), run);
+    let objects =
+        blocks.map_while(|block| block.map_err(|error| failure = Some(error)).ok()).flat_map(|(count, samples)| {
+            rows += count;
+            samples
+        });
+    let values = objects.map(|Object(members)| {
+        for (key, value) in &members {
+            let position = columns.len();
+            let seen = columns.entry(key.clone()).or_insert(Seen { position, too_long: false });
+            seen.too_long |= value.as_f64().is_some_and(is_too_long);
+        }
+        Ok::<_, ArrowError>(members.into_iter().collect::<Value>())
+    });
+    let schema = infer_json_schema_from_iterator(values).map_err(|error| Error::file(&paths[0], error))?;
+    if let Some(failure) =
+        failure.or_else(|| (rows == 0).then(|| Error::file(&paths[0], "it has no objects to take columns from")))
+    {
+        return Err(failure);
+    }
+    // A float would lose digits of a long code.
+    let fields = schema.fields().iter().map(|field| match field.data_type() {
+        DataType::Float64 if columns[field.name()].too_long => field.as_ref().clone().with_data_type(DataType::Utf8),
+        _ => field.as_ref().clone(),
+    });
+    let schema = Arc::new(Schema::new(fields.sorted_by_key(|field| columns[field.name()].position).collect_vec()));
+    Ok(FileTable { schema: Arc::clone(&schema), rows, contents: Arc::new(JsonFiles { paths, schema }) })
+}
+
+impl Contents for JsonFiles {
+    fn parts(self: Arc<Self>, columns: Vec<usize>) -> Parts {
+        // The rows are counted by the first column if none is wanted.
+        let read = if columns.is_empty() { (0..self.schema.fields().len()).take(1).collect() } else { columns.clone() };
+        let schema = Arc::new(Schema::new(read.iter().map(|n| self.schema.field(*n).clone()).collect_vec()));
+        let decode = move |block: &Block| {
+            let mut decoder = ReaderBuilder::new(Arc::clone(&schema)).with_coerce_primitive(true).build_decoder()?;
+            let (mut rest, mut batches) = (&block.bytes[..], Vec::new());
+            while !rest.is_empty() {
+                rest = &rest[decoder.decode(rest)?..];
+                batches.extend(decoder.flush()?);
+            }
+            let batch: RecordBatch = arrow::compute::concat_batches(&schema, &batches)?;
+            batch.project(&(0..columns.len()).collect_vec())
+        };
+        Box::new(each_block(self.paths.clone(), move |block| decode(block).map_err(|error| error.to_string())))
+    }
+}
