@@ -13,6 +13,7 @@ mod fuzz;
 mod lab;
 mod local;
 mod manual;
+mod meaning;
 mod odbc;
 mod planning;
 mod refresh;

@@ -9,6 +9,7 @@ mod options;
 mod sas;
 mod table;
 pub(crate) mod text;
+mod workers;
 pub(crate) mod write;
 
 use std::fs::File;

@@ -11,10 +11,10 @@ use datafusion::common::stats::Precision;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 
+use super::workers::in_order;
 use crate::Result;
-use crate::batches::blocking;
 use crate::batches::leaf::streamed;
 use crate::run::Run;
 
@@ -28,11 +28,11 @@ pub(super) fn ready(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 
 }
 
 /// The outcomes of work on a file's blocks, in order, each with its number of rows. It blocks while some are done side by side.
-pub(super) fn inspected<'a, T: Send + 'static>(
-    jobs: impl Iterator<Item = Result<impl FnOnce() -> Result<(usize, T)> + Send + 'static>> + 'a,
-    run: &'a Run,
-) -> impl Iterator<Item = Result<(usize, T)>> + 'a {
-    let outcomes = stream::iter(jobs).map_ok(blocking).try_buffered(run.settings.threads.get() + 1);
+pub(super) fn inspected<T: Send + 'static>(
+    jobs: impl Iterator<Item = Result<impl FnOnce() -> Result<(usize, T)> + 'static>> + Send + 'static,
+    run: &Run,
+) -> impl Iterator<Item = Result<(usize, T)>> {
+    let outcomes = in_order(jobs, run.settings.threads.get()).boxed();
     futures::executor::block_on_stream(outcomes).map(|outcome| {
         run.check().and(outcome).inspect(|(rows, _)| run.handles.meter.note(|done| done.rows_inspected += rows))
     })
@@ -73,10 +73,8 @@ impl TableProvider for FileTable {
         let columns = columns.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let (schema, contents) = (Arc::new(self.schema.project(&columns)?), Arc::clone(&self.contents));
         streamed(&schema, 1, limit, move |_, context| {
-            let parts = stream::try_unfold(Arc::clone(&contents).parts(columns.clone()), |mut parts| {
-                blocking(move || Ok(parts.next().transpose()?.map(|part| (part, parts))))
-            });
-            let batches = parts.map_ok(blocking).try_buffered(context.session_config().target_partitions());
+            let batches =
+                in_order(Arc::clone(&contents).parts(columns.clone()), context.session_config().target_partitions());
             batches.map_err(DataFusionError::from).boxed()
         })
     }

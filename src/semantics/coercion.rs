@@ -17,6 +17,7 @@ use itertools::Itertools;
 
 use super::arithmetic::{Operation, beside};
 use super::decimal::Digits;
+use super::temporal;
 
 /// Functions whose arguments meet.
 const CHOOSERS: [&str; 4] = ["coalesce", "nullif", "greatest", "least"];
@@ -142,8 +143,19 @@ fn cast_all(exprs: Vec<&mut Expr>, also: Option<DataType>, schema: &DFSchema) ->
     Ok(common)
 }
 
+fn is_zero(expr: &Expr) -> bool {
+    match super::cast::parts(expr) {
+        Some((inner, _)) => is_zero(inner),
+        None => matches!(
+            expr.as_literal().map(|value| value.cast_to(&DataType::Float64)),
+            Some(Ok(ScalarValue::Float64(Some(0.0))))
+        ),
+    }
+}
+
 fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let meet = |exprs: Vec<&mut Expr>| cast_all(exprs, None, schema).map(drop);
+    temporal::compare_spans(&mut expr, schema)?;
     match &mut expr {
         Expr::BinaryExpr(binary) if binary.op == Operator::StringConcat => {
             for side in [&mut *binary.left, &mut *binary.right] {
@@ -152,6 +164,13 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                     *side = cast(std::mem::take(side), DataType::Utf8);
                 }
             }
+        }
+        // The optimizer takes a match of this for a test for NULL, which is never NULL itself.
+        Expr::BinaryExpr(binary)
+            if matches!(binary.op, Operator::RegexMatch | Operator::RegexIMatch)
+                && binary.right.as_literal().and_then(ScalarValue::try_as_str) == Some(Some(".*")) =>
+        {
+            *binary.right = lit("(?:.*)");
         }
         Expr::BinaryExpr(binary) if binary.op.negate().is_some() => meet(vec![&mut binary.left, &mut binary.right])?,
         // The SQL planner could not tell the operands' types, as of a column that NATURAL JOIN merged.
@@ -162,7 +181,15 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             return Ok(operation.of(std::mem::take(&mut binary.left), std::mem::take(&mut binary.right)));
         }
         Expr::Between(between) => meet(vec![&mut between.expr, &mut between.low, &mut between.high])?,
-        Expr::InList(list) => meet(list.list.iter_mut().chain([&mut *list.expr]).collect())?,
+        Expr::InList(list) => {
+            let has_zero = list.list.iter().any(is_zero);
+            meet(list.list.iter_mut().chain([&mut *list.expr]).collect())?;
+            // A list's members are matched by their bits.
+            let own = list.expr.get_type(schema)?;
+            if has_zero && own.is_floating() {
+                list.list.extend([0.0, -0.0].map(|zero: f64| cast(lit(zero), own.clone())));
+            }
+        }
         Expr::Case(case) => {
             let (whens, thens): (Vec<_>, Vec<_>) =
                 case.when_then_expr.iter_mut().map(|(when, then)| (&mut **when, &mut **then)).unzip();
@@ -253,6 +280,12 @@ fn unify_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
                 }
             }
             LogicalPlan::Join(join)
+        }
+        LogicalPlan::Sort(mut sort) => {
+            for key in &mut sort.expr {
+                temporal::by_length(vec![&mut key.expr], sort.input.schema())?;
+            }
+            LogicalPlan::Sort(sort)
         }
         LogicalPlan::Filter(mut filter) if filter.predicate.get_type(filter.input.schema())?.is_null() => {
             filter.predicate = cast(filter.predicate, DataType::Boolean);

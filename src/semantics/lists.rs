@@ -3,6 +3,7 @@
 //! It takes `k IN (1, 2) AND k IN (a, b)` for false, as if members that are spelled differently had to
 //! differ, and as if neither they nor `k` could be NULL. So where one column is in several tests of
 //! membership, all that is or may become a list stands behind a fence while the optimizer simplifies.
+//! So does `floor(random() * 10)`, which it would compare by two bounds, each with a draw of its own.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -20,7 +21,7 @@ fn is_pattern(op: Operator) -> bool {
     matches!(op, Operator::RegexMatch | Operator::RegexNotMatch)
 }
 
-/// Whether an expression has two tests that could end as lists of one thing.
+/// Whether an expression has two tests that could end as lists of one thing, or draws a number.
 fn is_at_risk(expr: &Expr) -> Result<bool> {
     let mut tested = Vec::new();
     expr.apply(|part| {
@@ -36,7 +37,7 @@ fn is_at_risk(expr: &Expr) -> Result<bool> {
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    Ok(!tested.into_iter().all_unique())
+    Ok(expr.is_volatile() || !tested.into_iter().all_unique())
 }
 
 /// Takes the fence from a child that its parent's own fence is enough for.
@@ -62,6 +63,7 @@ fn fence(mut expr: Expr) -> Expr {
         Expr::Not(negated) => open(negated, |negated| !is_or(negated)),
         Expr::BinaryExpr(binary) if is_pattern(binary.op) => {}
         Expr::InList(_) => {}
+        Expr::ScalarFunction(call) if call.args.iter().any(Expr::is_volatile) => {}
         _ => return expr,
     }
     expr.alias(FENCE)

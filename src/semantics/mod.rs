@@ -12,12 +12,14 @@ mod decimal;
 pub(crate) mod lists;
 pub(crate) mod optimizer;
 mod projections;
+mod quantified;
 pub(crate) mod ranges;
 mod subquery;
 mod temporal;
 pub(crate) mod text;
 pub(crate) mod total;
 mod types;
+mod unnest;
 
 use std::sync::Arc;
 
@@ -59,6 +61,8 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
         .with_analyzer_rules(vec![
             Arc::new(ResolveGroupingFunction::new()),
             Arc::new(coercion::Coercion),
+            Arc::new(unnest::ForgetUniqueness),
+            Arc::new(quantified::QuantifiedSubqueries),
             Arc::new(subquery::ThreeValuedIn),
             Arc::new(bags::CountCopies),
             Arc::new(correlation::NameCorrelatedColumns),

@@ -111,6 +111,21 @@ fn would_swell(plan: &LogicalPlan) -> bool {
     added > MOST_REPEATED
 }
 
+/// Keeps `random() < 0.1` where it is, with the other conditions below it. Below a join or a GROUP BY it would be drawn for other rows.
+fn volatile_on_top(mut plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let mut conditions = Vec::new();
+    while let LogicalPlan::Filter(filter) = plan {
+        conditions.splice(..0, split_conjunction(&filter.predicate));
+        plan = &filter.input;
+    }
+    if !conditions.iter().any(|condition| condition.is_volatile()) {
+        return Ok(None);
+    }
+    let (volatile, steady): (Vec<_>, Vec<_>) = conditions.into_iter().cloned().partition(Expr::is_volatile);
+    let filtered = |input, condition| Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter);
+    [steady, volatile].into_iter().filter_map(conjunction).try_fold(plan.clone(), filtered).map(Some)
+}
+
 /// An aggregate's first columns, each with whether it is in every grouping set.
 pub(crate) fn group_keys(aggregate: &Aggregate) -> Vec<(Expr, bool)> {
     let always = |key: &Expr| match &aggregate.group_expr[..] {
@@ -193,6 +208,9 @@ impl OptimizerRule for PushDownTurnedFilter {
             return Err(Error::of(Reason::Limit, limit).into());
         } else if filters_total(&plan) {
             return Ok(Transformed::no(plan));
+        }
+        if let Some(apart) = volatile_on_top(&plan)? {
+            return Ok(Transformed::yes(apart));
         }
         let turned = turn_constants(plan)?;
         match below_grouping_sets(&turned)? {

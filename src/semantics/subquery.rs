@@ -9,7 +9,7 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, exists, lit, when,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, exists, lit, when,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -49,9 +49,11 @@ fn in_filter(condition: Expr, is_conjunct: bool, schema: &DFSchema) -> Result<Ex
             }
             other => spell_out_all(!other, schema),
         },
-        Expr::InSubquery(member) if !member.negated => {
-            Ok(Expr::InSubquery(if is_conjunct { member } else { renamed(member)? }))
-        }
+        Expr::InSubquery(member) if !member.negated => Ok(Expr::InSubquery(if is_conjunct {
+            member
+        } else {
+            InSubquery { subquery: renamed(member.subquery)?, ..member }
+        })),
         Expr::InSubquery(member)
             if is_conjunct && member.subquery.outer_ref_columns.is_empty() && member.expr.any_column_refs() =>
         {
@@ -70,11 +72,13 @@ fn spell_out_all(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 /// Under OR, DataFusion finds the subquery's column by its bare name, and fails if it finds that twice.
-fn renamed(mut member: InSubquery) -> Result<InSubquery> {
-    let rows = member.subquery.subquery;
-    let element = Expr::from(rows.schema().qualified_field(0)).alias("listed value");
-    member.subquery.subquery = Arc::new(LogicalPlanBuilder::from(rows).project([element])?.alias("list")?.build()?);
-    Ok(member)
+pub(super) fn renamed(subquery: Subquery) -> Result<Subquery> {
+    let element =
+        Expr::from(subquery.subquery.schema().qualified_field(0)).alias_qualified(Some("list"), "listed value");
+    Ok(Subquery {
+        subquery: Arc::new(LogicalPlanBuilder::from(subquery.subquery).project([element])?.build()?),
+        ..subquery
+    })
 }
 
 fn spell_out(member: InSubquery, schema: &DFSchema) -> Result<Expr> {
@@ -87,6 +91,6 @@ fn spell_out(member: InSubquery, schema: &DFSchema) -> Result<Expr> {
         lit(false)
     };
     let negated = member.negated;
-    let found = Expr::InSubquery(InSubquery { negated: false, ..renamed(member)? });
+    let found = Expr::InSubquery(InSubquery { negated: false, subquery: renamed(member.subquery)?, ..member });
     when(found, lit(!negated)).when(unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(negated))
 }

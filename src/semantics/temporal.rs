@@ -8,13 +8,15 @@ use arrow::array::{
 };
 use arrow::compute::try_binary;
 use arrow::datatypes::{
-    DataType, Date32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
-    TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+    TimeUnit, TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Timelike};
-use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf,
+};
 use farjoin_connector::values::{MICROS_PER_DAY, TIMESTAMP};
 
 use super::arithmetic::Operation;
@@ -229,4 +231,38 @@ impl ScalarUDFImpl for DateTrunc {
         })?;
         Ok(ColumnarValue::Array(Arc::new(result.with_data_type(moments.data_type().clone()))))
     }
+}
+
+/// Arrow compares intervals by their months first. As in PostgreSQL, a month is 30 days here, and a day 24 hours.
+pub(super) fn compare_spans(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+    match expr {
+        Expr::BinaryExpr(binary) if binary.op.negate().is_some() => {
+            by_length(vec![&mut binary.left, &mut binary.right], schema)
+        }
+        Expr::Between(between) => by_length(vec![&mut between.expr, &mut between.low, &mut between.high], schema),
+        Expr::InList(list) => by_length([&mut *list.expr].into_iter().chain(&mut list.list).collect(), schema),
+        _ => Ok(()),
+    }
+}
+
+/// Replaces these by their lengths, if they are intervals or text for them.
+pub(super) fn by_length(spans: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
+    const LENGTH: DataType = DataType::Decimal128(38, 0);
+    let types = spans.iter().map(|span| span.get_type(schema)).collect::<Result<Vec<_>>>()?;
+    if !types.contains(&INTERVAL) || !types.iter().all(|own| *own == INTERVAL || own.is_string() || own.is_null()) {
+        return Ok(());
+    }
+    let lengths = |spans: &[ColumnarValue]| {
+        let nanos = |span: IntervalMonthDayNano| {
+            (i128::from(span.months) * 30 + i128::from(span.days)) * i128::from(MICROS_PER_DAY) * 1000
+                + i128::from(span.nanoseconds)
+        };
+        let spans = ColumnarValue::values_to_arrays(spans)?;
+        let lengths = spans[0].as_primitive::<IntervalMonthDayNanoType>().unary::<_, Decimal128Type>(nanos);
+        Ok(ColumnarValue::Array(Arc::new(lengths.with_data_type(LENGTH))))
+    };
+    let length = create_udf("length of", vec![INTERVAL], LENGTH, Volatility::Immutable, Arc::new(lengths));
+    spans
+        .into_iter()
+        .try_for_each(|span| std::mem::take(span).cast_to(&INTERVAL, schema).map(|own| *span = length.call(vec![own])))
 }

@@ -1,6 +1,7 @@
 //! From text to statements: farjoin's own commands, and SQL with its names folded.
 
 mod changes;
+mod clauses;
 mod client;
 mod commands;
 mod depth;
@@ -9,6 +10,7 @@ mod infer;
 mod kind;
 pub(crate) mod limits;
 pub(crate) mod names;
+mod notation;
 mod parameters;
 mod parser;
 pub(crate) mod place;

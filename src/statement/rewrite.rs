@@ -10,9 +10,9 @@ use sqlparser::ast::{
     UnaryOperator, Value,
 };
 
-use super::Parameters;
 use super::names::{Headings, Spellings, internal_names};
 use super::walk::{Walker, walk};
+use super::{Parameters, clauses, notation};
 use crate::{Error, Result};
 
 /// Names every output column, and numbers the parameters. Returns their names and values in that order.
@@ -70,7 +70,7 @@ impl Rewriter<'_> {
     }
 }
 
-fn column_name(expr: &Expr) -> Option<&Ident> {
+pub(super) fn column_name(expr: &Expr) -> Option<&Ident> {
     match expr {
         Expr::Identifier(name) => Some(name),
         Expr::CompoundIdentifier(parts) => parts.last(),
@@ -159,10 +159,15 @@ fn within_concatenation(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 }
 
 impl Walker for Rewriter<'_> {
+    fn enter_query(&mut self, query: &mut Query) -> Result<()> {
+        clauses::resolve_order(query).and_then(|()| clauses::check_drawn_once(query))
+    }
+
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
         if select.into.is_some() {
             return Err(Error::invalid("SELECT … INTO is not supported; write CREATE TABLE … AS SELECT"));
         }
+        clauses::resolve_positions(select)?;
         self.titles.push(select.projection.iter().map(|item| self.title(item)).collect());
         Ok(())
     }
@@ -246,6 +251,7 @@ impl Walker for Rewriter<'_> {
     }
 
     fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
+        notation::mend(expr)?;
         let parts = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(parts) => parts,

@@ -1,0 +1,42 @@
+//! `unnest` repeats its input's rows, but DataFusion goes on taking the keys of a GROUP BY below it for unique,
+//! and drops a DISTINCT or a join above. So the columns pass through a function that it knows nothing of.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Projection, Volatility, create_udf};
+use datafusion::optimizer::AnalyzerRule;
+
+#[derive(Debug)]
+pub(super) struct ForgetUniqueness;
+
+impl AnalyzerRule for ForgetUniqueness {
+    fn name(&self) -> &str {
+        "farjoin_forget_uniqueness"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let mut has_changed = false;
+        let groups = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_)));
+        let mended = plan.transform_up_with_subqueries(|mut plan| {
+            if let LogicalPlan::Unnest(unnest) = &mut plan
+                && unnest.input.exists(groups)?
+            {
+                (unnest.input, has_changed) = (Arc::new(veiled(&unnest.input)?), true);
+            }
+            if has_changed { plan.recompute_schema().map(Transformed::yes) } else { Ok(Transformed::no(plan)) }
+        })?;
+        Ok(mended.data)
+    }
+}
+
+fn veiled(input: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
+    let columns = input.schema().iter().map(|(table, field)| {
+        let (own, same) = (field.data_type(), |values: &[ColumnarValue]| Ok(values[0].clone()));
+        let veil = create_udf("repeated", vec![own.clone()], own.clone(), Volatility::Immutable, Arc::new(same));
+        veil.call(vec![Expr::from((table, field))]).alias_qualified(table.cloned(), field.name())
+    });
+    Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(input))?))
+}
