@@ -64,14 +64,17 @@ fn clauses() {
         ("SELECT DISTINCT ON (1) a, c FROM n", "1|1; 2|1; 5|0"),
         ("SELECT DISTINCT ON (1) c, a FROM n ORDER BY c, a DESC", "0|5; 1|2"),
         ("SELECT c, sum(a) a FROM n GROUP BY c ORDER BY sum(a) DESC", "0|5; 1|3"),
-        ("SELECT -a AS b FROM n ORDER BY a + 0", "-1; -2; -5"),
+        ("SELECT -a AS a FROM n ORDER BY a + 0", "-1; -2; -5"),
+        ("SELECT -a AS a, c FROM n ORDER BY n.a DESC, a * 2 LIMIT 2", "-5|0; -2|1"),
+        ("SELECT CAST(x.a AS text) FROM n x JOIN n y ON x.a = y.a ORDER BY x.a DESC LIMIT 2", "5; 2"),
+        ("SELECT c, sum(a) a FROM n GROUP BY c ORDER BY -sum(a) / 2", "0|5; 1|3"),
+        ("SELECT sum(a) FROM (SELECT -a AS a FROM n ORDER BY n.a LIMIT 2) x", "-3"),
         ("SELECT count(*) BETWEEN 1 AND 599 FROM n, generate_series(1, 200) WHERE random() < 0.5 AND c >= 0", "true"),
         ("SELECT count(*) BETWEEN 1 AND 199 FROM (SELECT 1) a, generate_series(1, 200) WHERE random() < 0.5", "true"),
         ("SELECT count(*) < 2000 FROM generate_series(1, 10000) WHERE floor(random() * 10) = 5", "true"),
         ("WITH w AS (SELECT random() r) SELECT r < 1 FROM w", "true"),
     ]);
     let client = Client::new(TABLES);
-    client.fails("SELECT -a AS a FROM n ORDER BY a + 0", &["both an input and an output"]);
     client
         .fails("WITH w AS (SELECT random() r), v AS (FROM w) SELECT x.r = y.r FROM v x, v y", &["v has random values"]);
 }

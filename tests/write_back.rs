@@ -35,7 +35,8 @@ fn a_new_table_reads_back_as_it_was_written() {
 
 #[test]
 fn a_failed_write_leaves_nothing() {
-    for kind in KINDS {
+    // A farjoin has no key to break.
+    for kind in KINDS.into_iter().filter(|kind| *kind != Kind::Farjoin) {
         let source = Source::new(kind, "CREATE TABLE t (k integer PRIMARY KEY, s varchar(3) DEFAULT 'def')");
         let client = writer(&source, ", MAX_CONNECTIONS 1");
         client.run("INSERT INTO src.t (k) SELECT -n FROM src.series WHERE n <= 2");

@@ -28,7 +28,8 @@ where
     I: Iterator<Item = Result<Job>> + Send + 'static,
 {
     let (places, outcomes) = mpsc::channel(AHEAD * workers);
-    hire(Arc::new(Mutex::new(Some(Queue { jobs, places }))), workers);
+    // One more keeps the cores busy while another waits for its turn to read.
+    hire(Arc::new(Mutex::new(Some(Queue { jobs, places }))), workers + usize::from(workers > 1));
     stream::unfold(outcomes, |mut outcomes| async move {
         let outcome = outcomes.recv().await?.await;
         Some((outcome.unwrap_or_else(|_| Err(Error::invalid("a file is damaged, or not of its format"))), outcomes))

@@ -35,7 +35,9 @@ impl AnalyzerRule for CountCopies {
 
 fn count_copies(join: Join) -> Result<LogicalPlan> {
     let (lefts, rights): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
-    let numbered = |side, keys, name| {
+    let numbered = |side: Arc<LogicalPlan>, keys: Vec<Expr>, name| {
+        // DataFusion can take the result of another window for ordered, leave out the sort, and then miss it.
+        let keys = keys.into_iter().map(|key| super::unnest::veil(key, side.schema())).collect::<Result<_>>()?;
         let copy = row_number().partition_by(keys).build()?.alias(name);
         LogicalPlanBuilder::from(side).window([copy])?.build().map(Arc::new)
     };

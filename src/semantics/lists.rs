@@ -5,9 +5,10 @@
 //! membership, all that is or may become a list stands behind a fence while the optimizer simplifies.
 //! So does `floor(random() * 10)`, which it would compare by two bounds, each with a draw of its own.
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::common::{NullEquality, Result};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr};
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use itertools::Itertools;
@@ -82,6 +83,21 @@ pub(crate) fn simplified(expr: Expr, simplify: impl FnOnce(Expr) -> Result<Expr>
     if is_at_risk(&expr)? { throughout(simplify(throughout(expr, fence)?)?, unfence) } else { simplify(expr) }
 }
 
+/// A join's key that has been folded to a constant becomes its filter. Rearranging joins would lose it.
+fn without_constant_keys(plan: LogicalPlan) -> LogicalPlan {
+    let LogicalPlan::Join(mut join) = plan else { return plan };
+    let (is_kept, equal) = (
+        join.null_aware,
+        if join.null_equality == NullEquality::NullEqualsNull { Operator::IsNotDistinctFrom } else { Operator::Eq },
+    );
+    let constant =
+        join.on.extract_if(.., |(left, right)| !(is_kept || left.any_column_refs() && right.any_column_refs()));
+    join.filter = conjunction(
+        join.filter.take().into_iter().chain(constant.map(|(left, right)| binary_expr(left, equal, right))),
+    );
+    LogicalPlan::Join(join)
+}
+
 #[derive(Debug)]
 pub(super) struct SimplifyFenced;
 
@@ -99,11 +115,11 @@ impl OptimizerRule for SimplifyFenced {
             Ok(if is_at_risk(expr)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
         })?;
         if search != TreeNodeRecursion::Stop {
-            return SimplifyExpressions::new().rewrite(plan, config);
+            return SimplifyExpressions::new().rewrite(plan, config)?.map_data(|plan| Ok(without_constant_keys(plan)));
         }
         let fenced = rewrite_expressions(plan, |expr| Ok(fence(expr)))?;
         SimplifyExpressions::new()
             .rewrite(fenced, config)?
-            .map_data(|plan| rewrite_expressions(plan, |expr| Ok(unfence(expr))))
+            .map_data(|plan| rewrite_expressions(plan, |expr| Ok(unfence(expr))).map(without_constant_keys))
     }
 }

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Projection, Volatility, create_udf};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, Volatility, create_udf};
 use datafusion::optimizer::AnalyzerRule;
 
 #[derive(Debug)]
@@ -32,11 +32,15 @@ impl AnalyzerRule for ForgetUniqueness {
     }
 }
 
+/// The same value, of which DataFusion then knows neither the order nor whether it is unique.
+pub(super) fn veil(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let (own, same) = (expr.get_type(schema)?, |values: &[ColumnarValue]| Ok(values[0].clone()));
+    Ok(create_udf("same", vec![own.clone()], own, Volatility::Immutable, Arc::new(same)).call(vec![expr]))
+}
+
 fn veiled(input: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
     let columns = input.schema().iter().map(|(table, field)| {
-        let (own, same) = (field.data_type(), |values: &[ColumnarValue]| Ok(values[0].clone()));
-        let veil = create_udf("repeated", vec![own.clone()], own.clone(), Volatility::Immutable, Arc::new(same));
-        veil.call(vec![Expr::from((table, field))]).alias_qualified(table.cloned(), field.name())
+        veil(Expr::from((table, field)), input.schema()).map(|same| same.alias_qualified(table.cloned(), field.name()))
     });
-    Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(input))?))
+    Ok(LogicalPlan::Projection(Projection::try_new(columns.collect::<Result<_>>()?, Arc::clone(input))?))
 }

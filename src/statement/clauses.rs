@@ -1,8 +1,11 @@
 //! Clauses whose names and positions DataFusion would resolve otherwise than SQL does.
 
-use sqlparser::ast::{Distinct, Expr, OrderByKind, Query, Select, SelectItem, SetExpr, TableFactor, Value};
+use sqlparser::ast::{
+    Distinct, ExceptSelectItem, Expr, Ident, OrderByExpr, OrderByKind, PipeOperator, Query, Select, SelectItem,
+    SetExpr, TableFactor, Value, WildcardAdditionalOptions,
+};
 
-use super::rewrite::{column_name, is_named};
+use super::rewrite::{cast_name, column_name, is_named};
 use super::walk::{Walker, own_expressions, walk};
 use crate::{Error, Reason, Result};
 
@@ -24,40 +27,59 @@ pub(super) fn resolve_positions(select: &mut Select) -> Result<()> {
     Ok(())
 }
 
-/// Inside an expression of ORDER BY, a name means the input's column even if an output column has taken it,
-/// as in `SELECT sum(n) AS n … ORDER BY sum(n)`.
-pub(super) fn resolve_order(query: &mut Query) -> Result<()> {
+fn reads(expr: &Expr, is_it: &dyn Fn(&Expr) -> bool) -> bool {
+    let mut found = false;
+    own_expressions(&mut expr.clone(), &mut |part| found |= is_it(part));
+    found
+}
+
+/// Whether a key of ORDER BY reads an input column whose name an output column has taken for something else.
+fn reads_hidden(key: &Expr, item: &SelectItem) -> bool {
+    let (value, name) = match item {
+        SelectItem::ExprWithAlias { expr, alias } => (expr, alias),
+        SelectItem::UnnamedExpr(expr)
+            if column_name(expr).is_none()
+                && let Some(name) = cast_name(expr) =>
+        {
+            (expr, name)
+        }
+        _ => return false,
+    };
+    let is_it = |part: &Expr| column_name(part).is_some_and(|own| own.value == name.value);
+    // A bare name is known to be the input's only if the output column reads it too.
+    let means_input =
+        |part: &Expr| matches!(part, Expr::CompoundIdentifier(_)) || (!is_it(value) && reads(value, &is_it));
+    !matches!(key, Expr::Identifier(_)) && reads(key, &|part| is_it(part) && means_input(part))
+}
+
+/// Inside an expression of ORDER BY, a name means the input's column even if an output column has taken it, as in
+/// `SELECT sum(n) AS n … ORDER BY sum(n) / 2`. Such a key becomes a further output column, which is dropped after sorting.
+pub(super) fn resolve_order(query: &mut Query) {
     let (SetExpr::Select(select), Some(OrderByKind::Expressions(keys))) =
-        (&*query.body, query.order_by.as_mut().map(|order| &mut order.kind))
+        (&mut *query.body, query.order_by.as_mut().map(|order| &mut order.kind))
     else {
-        return Ok(());
+        return;
     };
-    let outputs = || {
-        select.projection.iter().filter_map(|item| match item {
-            SelectItem::ExprWithAlias { expr, alias } => Some((expr, alias)),
+    for (n, OrderByExpr { expr: key, .. }) in keys.iter_mut().enumerate() {
+        if !select.projection.iter().any(|item| reads_hidden(key, item)) {
+            continue;
+        }
+        let output = select.projection.iter().find_map(|item| match item {
+            SelectItem::ExprWithAlias { expr, alias } if expr == key => Some(alias.clone()),
             _ => None,
-        })
-    };
-    let reads = |expr: &Expr, is_it: &dyn Fn(&Expr) -> bool| {
-        let mut found = false;
-        own_expressions(&mut expr.clone(), &mut |part| found |= is_it(part));
-        found
-    };
-    for key in keys.iter_mut().filter(|key| column_name(&key.expr).is_none()) {
-        let hiding = outputs().find(|(expr, alias)| {
-            let is_it = |part: &Expr| column_name(part).is_some_and(|name| name.value == alias.value);
-            reads(&key.expr, &|part| matches!(part, Expr::Identifier(_)) && is_it(part))
-                && !is_it(expr)
-                && reads(expr, &is_it)
         });
-        let Some((_, hidden)) = hiding else { continue };
-        let (_, alias) = outputs().find(|(expr, _)| **expr == key.expr).ok_or_else(|| {
-            let advice = "give the output column another name";
-            Error::invalid(format!("{} in ORDER BY is both an input and an output column; {advice}", hidden.value))
-        })?;
-        key.expr = Expr::Identifier(alias.clone());
+        let alias = output.clone().unwrap_or_else(|| Ident::with_quote('"', format!("\0key {n}")));
+        if output.is_none() && select.distinct.is_some() {
+            continue;
+        }
+        let expr = std::mem::replace(key, Expr::Identifier(alias.clone()));
+        if output.is_none() {
+            select.projection.push(SelectItem::ExprWithAlias { expr, alias: alias.clone() });
+            let opt_except = Some(ExceptSelectItem { first_element: alias, additional_elements: Vec::new() });
+            let others = SelectItem::Wildcard(WildcardAdditionalOptions { opt_except, ..Default::default() });
+            query.pipe_operators.insert(0, PipeOperator::Select { exprs: vec![others] });
+        }
     }
-    Ok(())
 }
 
 /// A WITH table is computed at each use, so one that draws random numbers would differ between them.

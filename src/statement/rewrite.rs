@@ -59,11 +59,7 @@ impl Rewriter<'_> {
         match item {
             SelectItem::ExprWithAlias { alias, .. } => Some(self.spellings.name(alias).text),
             SelectItem::UnnamedExpr(expr) if column_name(expr).is_none() => {
-                let mut inner = expr;
-                while let Expr::Cast { expr, .. } | Expr::Nested(expr) = inner {
-                    inner = expr;
-                }
-                Some(column_name(inner).map_or_else(|| expr.to_string(), |name| self.spellings.name(name).text))
+                Some(cast_name(expr).map_or_else(|| expr.to_string(), |name| self.spellings.name(name).text))
             }
             _ => None,
         }
@@ -76,6 +72,14 @@ pub(super) fn column_name(expr: &Expr) -> Option<&Ident> {
         Expr::CompoundIdentifier(parts) => parts.last(),
         _ => None,
     }
+}
+
+/// A cast of a column has that column's name.
+pub(super) fn cast_name(mut inner: &Expr) -> Option<&Ident> {
+    while let Expr::Cast { expr, .. } | Expr::Nested(expr) = inner {
+        inner = expr;
+    }
+    column_name(inner)
 }
 
 fn cast(expr: &mut Expr, data_type: DataType) {
@@ -160,7 +164,8 @@ fn within_concatenation(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 
 impl Walker for Rewriter<'_> {
     fn enter_query(&mut self, query: &mut Query) -> Result<()> {
-        clauses::resolve_order(query).and_then(|()| clauses::check_drawn_once(query))
+        clauses::resolve_order(query);
+        clauses::check_drawn_once(query)
     }
 
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {

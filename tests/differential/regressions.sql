@@ -26,6 +26,8 @@ SELECT u.k FROM (SELECT a.k FROM t0 a UNION ALL SELECT b.b FROM t1 b) u WHERE EX
 SELECT u.k FROM (SELECT a.k FROM t0 a UNION ALL SELECT b.m FROM t1 b) u WHERE NOT EXISTS (SELECT c.k FROM t2 c WHERE c.k = u.k);
 -- Two lists were joined as if NULL were a value.
 SELECT a.d FROM t2 a WHERE NOT (a.d IN (DATE '2024-03-01', DATE '2024-03-01', NULL) OR a.d NOT IN (DATE '2024-02-29'));
+-- A cast took the name of the column that ORDER BY reads.
+SELECT a.k FROM t0 a JOIN t0 b ON a.k = b.k WHERE a.k > 0 ORDER BY 1 LIMIT 3;
 -- Two lists were joined as if their column were never NULL, and as if members that are spelled differently had to differ.
 SELECT a.k, a.k IN (1, 2, 3, 4) AND a.k IN (5, 6, 7, 8), (a.k = 1 OR a.k = 2) AND (a.k = 3 OR a.k = 4) FROM t0 a;
 SELECT a.k FROM t0 a WHERE a.k NOT IN (1, 2, 3, 4) OR a.k NOT IN (5, 6, 7, 8);
@@ -34,3 +36,7 @@ SELECT a.k FROM t0 a WHERE a.k IN (a.k, 7, 8, 9) AND a.k NOT IN (0, 1, 2, 3);
 SELECT a.k FROM (SELECT * FROM t0 b WHERE b.k IN (b.k, 7, 8, 9)) a WHERE a.k IN (0, 1, 2, 3);
 SELECT a.k, NOT ((a.k <> 1 AND a.k <> 2) OR (a.k <> 3 AND a.k <> 4)), a.k IN (1, 2, 3, 4) AND a.k NOT IN (1, 2, 3, 4, 5) FROM t1 a;
 SELECT a.k IN (1, 2, 3, 4) AND a.k IN (5, 6, 7, 8), count(*) FROM t0 a GROUP BY a.k IN (1, 2, 3, 4) AND a.k IN (5, 6, 7, 8);
+-- A key of a join was lost once it had been folded to a constant.
+SELECT a.k FROM t0 a JOIN t0 b ON a.d = b.d AND CAST((CAST(NULL AS boolean) OR ((a.k NOT IN (1, 1, nullif(1, 1)) AND a.k = 1) AND a.k = 1)) AS integer) = b.k;
+-- The result of a window was taken for ordered.
+SELECT a.b, a.k FROM t0 a WHERE a.k <> 1 INTERSECT ALL SELECT c.k, max(c.k) OVER (PARTITION BY c.k) FROM t0 c JOIN t0 d ON coalesce(c.k, 1) = d.k;

@@ -172,9 +172,10 @@ impl CsvFiles {
         let mut builder = BatchBuilder::new(Arc::clone(&schema));
         let rows = file.read(block, skip, |records| {
             for (n, column) in columns.iter().enumerate() {
-                let plain = |text| {
+                let reading = self.readings[*column];
+                let plain = move |text| {
                     let text = Some(str::trim_ascii(text)).filter(|text| !text.is_empty())?;
-                    Some(self.readings[*column].and_then(|reading| reading.plain(text)).unwrap_or(text.into()))
+                    Some(reading.and_then(|reading| reading.plain(text)).unwrap_or(text.into()))
                 };
                 let pushed = builder.push_texts(n, records.column(*column, self.readings.len()), plain);
                 pushed.map_err(|(row, error)| Fault { line: records.line(row), problem: error.to_string() })?;

@@ -1,6 +1,6 @@
 //! Cuts a block into records and cells.
 //!
-//! A few thousand cells are found at a time, and then read column by column, while they are in the cache.
+//! Some hundred cells are found at a time, and then read column by column, while they are in the cache.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -15,7 +15,7 @@ type Span = Range<usize>;
 
 /// A cell in which nothing at all was written.
 const ABSENT: Span = usize::MAX..usize::MAX;
-const CELLS_AT_ONCE: usize = 4096;
+const CELLS_AT_ONCE: usize = 768;
 
 /// The places of delimiters and line ends. The end of the text counts as a line end.
 #[derive(Clone, Copy)]
