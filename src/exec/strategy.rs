@@ -299,7 +299,9 @@ impl Chooser<'_> {
         let (scan, keys) = (self.scan, self.keys);
         let query = |select, layout| Job::Query { select: Box::new(select), layout, keys, own_keys: None };
         let rows = scan.rows * self.share;
-        let plain = if rows <= FEW_ROWS { Layout::Few } else { Layout::Rows };
+        // Without an index a large table takes long whatever comes back, and a hinted one has no statistics to tell.
+        let is_quick = self.uses_index || scan.sizes.iter().all(|(_, rows)| *rows <= 20.0 * FEW_ROWS);
+        let plain = if is_quick && rows <= FEW_ROWS { Layout::Few } else { Layout::Rows };
         let (Relation::Table(table, alias), true) = (&self.select.from, scan.is_plain()) else {
             return vec![query(self.select.clone(), plain)];
         };

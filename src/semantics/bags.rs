@@ -35,11 +35,15 @@ impl AnalyzerRule for CountCopies {
 
 fn count_copies(join: Join) -> Result<LogicalPlan> {
     let (lefts, rights): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
-    let numbered = |side: Arc<LogicalPlan>, keys: Vec<Expr>, name| {
+    let numbered = |side: Arc<LogicalPlan>, keys: Vec<Expr>, name: &str| {
         // DataFusion can take the result of another window for ordered, leave out the sort, and then miss it.
-        let keys = keys.into_iter().map(|key| super::unnest::veil(key, side.schema())).collect::<Result<_>>()?;
-        let copy = row_number().partition_by(keys).build()?.alias(name);
-        LogicalPlanBuilder::from(side).window([copy])?.build().map(Arc::new)
+        let names = (0..keys.len()).map(|n| format!("{name}_{n}"));
+        let mut columns: Vec<_> = side.schema().columns().into_iter().map(Expr::Column).collect();
+        for (key, name) in keys.into_iter().zip(names.clone()) {
+            columns.push(super::unnest::veil(key, side.schema())?.alias(name));
+        }
+        let copy = row_number().partition_by(names.map(col).collect()).build()?.alias(name);
+        LogicalPlanBuilder::from(side).project(columns)?.window([copy])?.build().map(Arc::new)
     };
     let (left, right) = (numbered(join.left, lefts, "left_copy")?, numbered(join.right, rights, "right_copy")?);
     let on = join.on.into_iter().chain([(col("left_copy"), col("right_copy"))]).collect();

@@ -40,3 +40,5 @@ SELECT a.k IN (1, 2, 3, 4) AND a.k IN (5, 6, 7, 8), count(*) FROM t0 a GROUP BY 
 SELECT a.k FROM t0 a JOIN t0 b ON a.d = b.d AND CAST((CAST(NULL AS boolean) OR ((a.k NOT IN (1, 1, nullif(1, 1)) AND a.k = 1) AND a.k = 1)) AS integer) = b.k;
 -- The result of a window was taken for ordered.
 SELECT a.b, a.k FROM t0 a WHERE a.k <> 1 INTERSECT ALL SELECT c.k, max(c.k) OVER (PARTITION BY c.k) FROM t0 c JOIN t0 d ON coalesce(c.k, 1) = d.k;
+-- Copies were counted by keys that were constant and equal.
+SELECT a.k, a.k, CASE WHEN a.k = 1 THEN a.b ELSE a.k END FROM t0 a JOIN (SELECT b.k FROM t0 b WHERE b.k = 1) c ON a.k = c.k EXCEPT ALL SELECT d.k, d.k, d.k FROM t0 d;
