@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
-use farjoin_connector::dialect::postgres::{BINARY, SETTINGS};
+use farjoin_connector::dialect::postgres::{BINARY, local_settings};
 use farjoin_connector::{Error, Layout, Link, Purpose, Request, Result};
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -35,9 +35,8 @@ impl Backlog {
 
     /// Returns the end of the last transaction that it passed on. If the server refuses, all is left to the stream.
     pub(super) async fn pass_on(mut self, feed: &Feed, chunks: &Chunks) -> Result<Option<Lsn>> {
-        let settings = SETTINGS.iter().map(|(name, value)| format!("SET LOCAL {name} = '{value}'"));
         self.link.defer("ROLLBACK");
-        self.link.run(Purpose::Catalog, ["BEGIN".to_owned()].into_iter().chain(settings).collect()).await?;
+        self.link.run(Purpose::Catalog, ["BEGIN".to_owned()].into_iter().chain(local_settings()).collect()).await?;
         let options = feed.options().into_iter().map(|(name, value)| format!("'{name}', {}", BINARY.text(&value)));
         let sql = format!(
             "COPY (SELECT data FROM pg_catalog.pg_logical_slot_peek_binary_changes({}, '{}', NULL, {})) TO STDOUT (FORMAT binary)",
@@ -48,7 +47,11 @@ impl Backlog {
         let schema = Arc::new(Schema::new(vec![Field::new("data", DataType::Binary, false)]));
         let (mut batches, mut end) = (self.link.fetch(Request { sql, schema, layout: Layout::Verbatim }, 0), None);
         let mut next = match batches.try_next().await {
-            Err(Error::Refused { .. }) => None,
+            Err(Error::Refused { .. }) => {
+                drop(batches);
+                // The server reports an error first and lets go of the slot second, but before it answers again.
+                return self.link.query(Purpose::Catalog, "ROLLBACK".to_owned()).await.map(|_| None);
+            }
             first => first?,
         };
         while let Some(batch) = next {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, IntervalMonthDayNanoArray, ListArray, RecordBatch, new_empty_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, Schema};
-use farjoin_connector::dialect::postgres::{BINARY, SETTINGS};
+use farjoin_connector::dialect::postgres::{BINARY, local_settings};
 use farjoin_connector::values::{parse_bytes, parse_interval};
 use farjoin_connector::{BatchBuilder, Cell, Error, Link, Purpose, Result};
 use itertools::Itertools;
@@ -115,7 +115,7 @@ pub async fn generate(
         });
         format!("({n}{})", values.format(""))
     };
-    let mut statements = SETTINGS.iter().map(|(name, value)| format!("SET LOCAL {name} = '{value}'")).collect_vec();
+    let mut statements = local_settings().collect_vec();
     for chunk in &(0..rows.num_rows()).chunks(ROWS_PER_QUERY) {
         statements.push(format!(
             "SELECT {results} FROM (VALUES {}) t(xmin{names}) ORDER BY t.xmin",

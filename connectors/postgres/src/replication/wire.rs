@@ -192,8 +192,11 @@ impl Wire {
     pub(super) async fn start(&mut self, feed: &Feed, from: Lsn) -> Result<()> {
         // This grammar's strings know no backslash.
         let options = feed.options().map(|(name, value)| format!("{name} '{}'", value.replace('\'', "''"))).join(", ");
-        self.command(&format!("START_REPLICATION SLOT {} LOGICAL {from} ({options})", BINARY.quote(&feed.slot)))
-            .await
-            .map(drop)
+        let sql = format!("START_REPLICATION SLOT {} LOGICAL {from} ({options})", BINARY.quote(&feed.slot));
+        match self.command(&sql).await {
+            // Whoever holds the slot may move it, so the retry has to begin by looking at it again.
+            Err(held) if held.has_state(&["55006"]) => Err(Error::unreachable(held.to_string())),
+            outcome => outcome.map(drop),
+        }
     }
 }

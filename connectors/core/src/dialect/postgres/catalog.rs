@@ -84,8 +84,7 @@ impl PostgresCatalog {
     fn opening(reading: &Reading, lock_option: &str) -> Vec<String> {
         let mut statements = vec!["BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY".to_owned()];
         // Compiling costs more than it saves on the plain scans that are sent.
-        let settings = super::SETTINGS.into_iter().chain([("jit", "off")]);
-        statements.extend(settings.map(|(name, value)| format!("SET LOCAL {name} = '{value}'")));
+        statements.extend(super::local_settings().chain(["SET LOCAL jit = 'off'".to_owned()]));
         let locked = reading.tables.iter().filter(|table| table.lockable).map(|table| BINARY.table_name(&table.entry));
         let locked = locked.sorted().dedup().join(", ");
         if !locked.is_empty() {

@@ -23,6 +23,11 @@ pub const SETTINGS: [(&str, &str); 5] = [
     ("bytea_output", "hex"),
 ];
 
+/// The statements that make [`SETTINGS`] hold until the open transaction ends.
+pub fn local_settings() -> impl Iterator<Item = String> {
+    SETTINGS.into_iter().map(|(name, value)| format!("SET LOCAL {name} = '{value}'"))
+}
+
 pub(super) const CASE_FOLDING: CaseFolding = CaseFolding {
     lower: Form("lower({0})"),
     upper: Form("upper({0})"),
