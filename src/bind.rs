@@ -18,6 +18,7 @@ use crate::catalog::source::Source;
 use crate::catalog::{self, Catalog, Key, Kind, Object, Role, system};
 use crate::run::Run;
 use crate::run::remote::{Origin, RemoteTable, Unscanned};
+use crate::semantics::floats::one_nan;
 use crate::semantics::in_zone;
 use crate::statement::names::{Headings, internal_names};
 use crate::statement::provider::{Planned, Planning};
@@ -244,7 +245,7 @@ impl Binder<'_> {
             }
             Place::File(format, path, options) => {
                 let provider = files::open(format, &path, &options, self.state, self.run).await?;
-                return conform(scan(format!("'{path}'"), provider)?, None, reference, headings, zone);
+                return conform(with_one_nan(scan(format!("'{path}'"), provider)?)?, None, reference, headings, zone);
             }
             Place::View(key, view, columns) => {
                 let Planned { plan, headings: mut spelled, .. } =
@@ -276,6 +277,18 @@ pub(crate) fn stored(table: Arc<Table>, state: &SessionState, with_row_ids: bool
     let zone = state.config_options().execution.time_zone.as_deref().unwrap_or_default().into();
     let (keys, fields) = (expression::keys(&table.layout, state)?, internal(table.schema().fields(), &zone));
     Ok(Arc::new(StoredTable::new(table, keys, fields, with_row_ids)))
+}
+
+/// This also keeps a filter from trusting a Parquet file's least and greatest float, which leave NaN out.
+fn with_one_nan(file: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {
+    if !file.schema().fields().iter().any(|field| field.data_type().is_floating()) {
+        return Ok(file);
+    }
+    let column = |(table, field): (Option<&TableReference>, &Arc<Field>)| {
+        one_nan(Expr::from((table, field)), field.data_type()).alias_qualified(table.cloned(), field.name())
+    };
+    let columns = file.schema().iter().map(column).collect_vec();
+    LogicalPlanBuilder::from(file).project(columns)?.build()
 }
 
 fn conform(

@@ -81,6 +81,15 @@ fn exports_read_back_the_same() {
 
 /// Whatever the bytes, the result is rows or an error that names the file.
 #[test]
+fn a_parquet_files_bounds_change_no_answer() {
+    let files = Folder::with("in.csv", "k,f\nx9,1\nx10,NaN\nx100,1\n");
+    files.run("COPY (SELECT substr(k, 2) AS k, CAST(f AS double) AS f FROM '@/in.csv') TO '@/o.parquet'");
+    assert_eq!(files.run("SELECT f FROM '@/o.parquet'"), "1.0; NaN; 1.0");
+    assert_eq!(files.run("SELECT k FROM '@/o.parquet' WHERE f > 5"), "10");
+    assert_eq!(files.run("SELECT max(f), max(k::int), min(k::int) FROM '@/o.parquet'"), "NaN|100|9");
+}
+
+#[test]
 fn no_file_panics() {
     let pieces = [
         ",",

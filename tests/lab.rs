@@ -8,6 +8,7 @@ use farjoin::connector::Secret;
 use farjoin::server::{Options, Server};
 use farjoin::{Database, Purpose, RemoteStatement, Script, Session, ValueText};
 use itertools::Itertools;
+use tokio_postgres::SimpleQueryMessage;
 
 use crate::support::mariadb::{self, MariaDb};
 use crate::support::postgres::{Postgres, psql};
@@ -124,6 +125,35 @@ impl Source {
     /// A client to which this source is `src`, after it has run `local`.
     pub fn client(&self, local: &str) -> Client {
         Client::new(&format!("ATTACH '{}' AS src; {local}", self.address()))
+    }
+}
+
+/// PostgreSQL's own answers, spelled as ours are.
+pub struct Oracle(tokio_postgres::Client);
+
+impl Oracle {
+    pub fn of(source: &Source) -> Self {
+        RUNTIME.block_on(async {
+            let (client, connection) = tokio_postgres::connect(&source.address(), tokio_postgres::NoTls).await.unwrap();
+            tokio::spawn(connection);
+            let settings =
+                farjoin::connector::dialect::postgres::SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';"));
+            client.batch_execute(&(settings.concat() + "SET standard_conforming_strings = on")).await.unwrap();
+            Self(client)
+        })
+    }
+
+    pub fn rows(&self, query: &str) -> Result<Vec<Vec<String>>, tokio_postgres::Error> {
+        let cell = |cell| match cell {
+            Some("t") => "true".to_owned(),
+            Some("f") => "false".to_owned(),
+            other => other.unwrap_or("NULL").to_owned(),
+        };
+        let messages = RUNTIME.block_on(self.0.simple_query(query))?;
+        let rows = messages
+            .iter()
+            .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None });
+        Ok(rows.map(|row| (0..row.len()).map(|n| cell(row.get(n))).collect()).collect())
     }
 }
 

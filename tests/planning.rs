@@ -68,6 +68,31 @@ fn keys_flow_from_the_smallest_input_in_any_written_order() {
 }
 
 #[test]
+fn a_join_at_the_source_takes_its_keys_in_one_statement() {
+    let source = Source::new(
+        Kind::Postgres,
+        "CREATE TABLE o AS SELECT n AS id, n % 3000 AS k FROM series; CREATE INDEX ON o (k); CREATE UNIQUE INDEX ON o (id);
+        CREATE TABLE l AS SELECT n AS id, n % 7 AS v FROM series; CREATE INDEX ON l (id); ANALYZE",
+    );
+    let client = source.client("CREATE TABLE a AS FROM generate_series(1, 60) g(k); SET in_clause_max_keys = 50");
+    let sent = client.check("SELECT count(DISTINCT v + a.k) FROM a JOIN src.o USING (k) JOIN src.l USING (id)", "66");
+    assert_eq!(sent.with(" JOIN ").of(Purpose::Scan).count(), 1);
+}
+
+#[test]
+fn a_correlated_subquery_is_sent_the_keys_that_it_is_asked_about() {
+    let source = Source::new(Kind::Postgres, "CREATE TABLE t AS SELECT n % 3000 AS k, n AS v FROM series; ANALYZE t");
+    let client = source.client("CREATE TABLE a AS FROM generate_series(1, 2) g(k)");
+    client
+        .check("SELECT (SELECT v FROM src.t WHERE t.k = a.k ORDER BY v DESC LIMIT 1) FROM a", "27001; 27002")
+        .fetched(20);
+    client
+        .check("SELECT v FROM a, LATERAL (SELECT v FROM src.t WHERE t.k = a.k ORDER BY v LIMIT 1) x", "1; 2")
+        .fetched(20);
+    client.check("SELECT k IN (SELECT k FROM src.t WHERE k IS NOT NULL) FROM a", "true; true").fetched(25);
+}
+
+#[test]
 fn a_split_scan_reads_every_row_once() {
     let source = Source::new(
         Kind::Postgres,

@@ -139,6 +139,20 @@ fn sqlite() {
 }
 
 #[test]
+fn sqlite_finds_a_moment_in_every_spelling_that_is_read() {
+    for kind in [Kind::Sqlite, Kind::OdbcSqlite] {
+        let source = Source::new(
+            kind,
+            "CREATE TABLE t (at timestamp, day date); INSERT INTO t VALUES ('2020-01-01 00:00:00+00', '2020-01-01 00:00:00+00'),
+            ('2020-01-01T05:30+05:30', '2020-01-01'), ('2019-12-31 22:00:00.0-02', 'infinity')",
+        );
+        let client = source.client("");
+        client.check("SELECT count(*) FROM src.t WHERE at = '2020-01-01'", "3");
+        client.check("SELECT count(*) FROM src.t WHERE day >= '2020-01-01'", "3");
+    }
+}
+
+#[test]
 fn a_value_that_cannot_be_held_names_its_column() {
     for kind in [Kind::Postgres, Kind::OdbcPostgres] {
         let source = Source::new(

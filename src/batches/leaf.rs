@@ -11,7 +11,9 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
-use futures::stream::BoxStream;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use parking_lot::Mutex;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -37,6 +39,12 @@ pub(crate) fn streamed(
         false,
         limit,
     )?))
+}
+
+/// A plan that is run once, and returns what is left of a stream.
+pub(crate) fn resumed(schema: &SchemaRef, batches: Batches) -> Result<Arc<dyn ExecutionPlan>> {
+    let batches = Mutex::new(Some(batches));
+    streamed(schema, 1, None, move |_, _| stream::iter(batches.lock().take()).flatten().boxed())
 }
 
 type Start = dyn Fn(usize, Arc<TaskContext>) -> Batches + Send + Sync;

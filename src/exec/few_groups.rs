@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{concat, take_arrays};
 use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::PhysicalExprRef;
@@ -23,10 +23,9 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use parking_lot::Mutex;
 
 use crate::batches::evaluated;
-use crate::batches::leaf::streamed;
+use crate::batches::leaf::resumed;
 use crate::batches::numbering::{Numbered, Numbering};
 use crate::store::dictionary::unpacked;
 use crate::store::scan::StoredScanExec;
@@ -35,15 +34,6 @@ use crate::store::scan::StoredScanExec;
 const MAX_STATE_BYTES: usize = 2 << 20;
 
 type Plan = Arc<dyn ExecutionPlan>;
-
-/// Puts the operator in, wherever it can do the work.
-pub(crate) fn install(plan: Plan) -> Result<Plan> {
-    let replace = |plan: Plan| match plan.downcast_ref::<AggregateExec>().filter(|stock| suits(stock)) {
-        Some(stock) => Ok(Transformed::yes(Arc::new(FewGroupsExec(stock.clone())) as Plan)),
-        None => Ok(Transformed::no(plan)),
-    };
-    Ok(plan.transform_up(replace)?.data)
-}
 
 fn suits(stock: &AggregateExec) -> bool {
     let keys = stock.group_expr();
@@ -57,9 +47,14 @@ fn suits(stock: &AggregateExec) -> bool {
 }
 
 #[derive(Debug)]
-struct FewGroupsExec(AggregateExec);
+pub(super) struct FewGroupsExec(AggregateExec);
 
 impl FewGroupsExec {
+    /// The operator in place of this one, if it can do the work.
+    pub fn instead_of(plan: &Plan) -> Option<Plan> {
+        Some(Arc::new(Self(plan.downcast_ref::<AggregateExec>().filter(|stock| suits(stock))?.clone())))
+    }
+
     /// The columns that are keys as they stand, and are read by nothing else.
     fn plain_keys(&self) -> Vec<usize> {
         let (plain, computed): (Vec<_>, Vec<_>) =
@@ -137,7 +132,7 @@ impl ExecutionPlan for FewGroupsExec {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        install(with_input(&self.0, children)?)
+        with_input(&self.0, children).map(|stock| Self::instead_of(&stock).unwrap_or(stock))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -153,10 +148,8 @@ impl ExecutionPlan for FewGroupsExec {
                 if !groups.add(&batch)? {
                     let (schema, own) = (groups.stock.input().schema(), groups.stock.input().schema());
                     let left = stream::iter([Ok(batch)]).chain(input).map(move |batch| uncoded(&batch?, &own));
-                    let left = Mutex::new(Some(left));
-                    let left =
-                        streamed(&schema, 1, None, move |_, _| stream::iter(left.lock().take()).flatten().boxed())?;
-                    rest = with_input(&groups.stock, vec![left])?.execute(0, context)?.boxed();
+                    rest =
+                        with_input(&groups.stock, vec![resumed(&schema, left.boxed())?])?.execute(0, context)?.boxed();
                     break;
                 }
             }

@@ -4,9 +4,11 @@ mod delivery;
 mod few_groups;
 mod join;
 mod keys;
+mod once;
 mod paging;
 mod physical;
 mod scan;
+mod sort;
 mod strategy;
 
 pub(crate) use physical::physical_plan;

@@ -1,10 +1,11 @@
 //! Turns farjoin's plan nodes into operators.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, JoinSide, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -13,25 +14,38 @@ use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use parking_lot::Mutex;
 
-use super::few_groups;
+use super::few_groups::FewGroupsExec;
 use super::join::{JoinSpec, KeyedJoinExec};
+use super::once::{OnceExec, SharedRows};
 use super::scan::RemoteScanExec;
+use super::sort::PackedSortExec;
 use crate::planner::keyed_join::KeyedJoin;
 use crate::planner::push::has_subquery;
 use crate::planner::remote_scan::RemoteScan;
 use crate::run::Run;
+use crate::semantics::once::Once;
 
 pub(crate) async fn physical_plan(
     plan: &LogicalPlan,
     state: &SessionState,
     run: &Arc<Run>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Operators(Arc::clone(run)))]);
-    few_groups::install(planner.create_physical_plan(plan, state).await?)
+    let operators = Operators { run: Arc::clone(run), shared: Mutex::default() };
+    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(operators)]);
+    let faster = |stock| {
+        let own = FewGroupsExec::instead_of(&stock).or_else(|| PackedSortExec::instead_of(&stock));
+        Ok(own.map_or(Transformed::no(stock), Transformed::yes))
+    };
+    Ok(planner.create_physical_plan(plan, state).await?.transform_up(faster)?.data)
 }
 
-struct Operators(Arc<Run>);
+struct Operators {
+    run: Arc<Run>,
+    /// By the numbers of the [`Once`] nodes.
+    shared: Mutex<HashMap<u64, SharedRows>>,
+}
 
 type Compile<'a> = &'a dyn Fn(&Expr, &DFSchema) -> Result<PhysicalExprRef>;
 
@@ -52,10 +66,14 @@ impl ExtensionPlanner for Operators {
             let keys = scan.slots.iter().map(|slot| compile(&slot.expr, &scan.schema)).collect::<Result<_>>()?;
             return Ok(Some(Arc::new(RemoteScanExec::new(
                 scan.clone(),
-                Arc::clone(&self.0),
+                Arc::clone(&self.run),
                 keys,
                 late_values(scan, &compile)?,
             ))));
+        }
+        if let Some(once) = node.as_any().downcast_ref::<Once>() {
+            let rows = Arc::clone(self.shared.lock().entry(once.number).or_default());
+            return Ok(Some(OnceExec::plan(Arc::clone(&inputs[0]), rows)));
         }
         let Some(KeyedJoin { join, projection, choice, .. }) = node.as_any().downcast_ref() else { return Ok(None) };
         let pair = |(left, right): &(Expr, Expr)| {
@@ -71,7 +89,7 @@ impl ExtensionPlanner for Operators {
             projection: projection.clone(),
         };
         let (left, right) = (Arc::clone(&inputs[0]), Arc::clone(&inputs[1]));
-        Ok(Some(Arc::new(KeyedJoinExec::new(Arc::new(spec), left, right, self.0.settings.threads.get())?)))
+        Ok(Some(Arc::new(KeyedJoinExec::new(Arc::new(spec), left, right, self.run.settings.threads.get())?)))
     }
 }
 

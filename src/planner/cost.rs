@@ -121,7 +121,10 @@ impl Reduced {
         let test = KEY_TEST * (1.0 + (self.keys / self.statements as f64 / 50_000.0).min(3.0));
         let pass =
             (reading(scan) + keyed_rows(scan, target) * test) * if self.narrowed { self.other_share } else { 1.0 };
-        let finding = (pass * self.statements as f64).min(by_index(scan, target, self.keys).unwrap_or(f64::INFINITY));
+        // A source may answer each statement of a join by a pass over the other tables, whatever indexes they have.
+        let is_repeated = scan.sizes.len() > 1 && self.statements > 1;
+        let by_index = by_index(scan, target, self.keys).filter(|_| !is_repeated);
+        let finding = (pass * self.statements as f64).min(by_index.unwrap_or(f64::INFINITY));
         sending + finding + (scan.work + moving(scan)) * self.other_share * scan.share_of(target, self.keys)
     }
 }

@@ -33,7 +33,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
 
 use crate::run::Run;
-use crate::semantics::optimizer::{extract_null_safe_keys, mended};
+use crate::semantics::guards::guard_filter;
+use crate::semantics::joins::extract_null_safe_keys;
+use crate::semantics::optimizer::mended;
 use size::Sizes;
 
 /// DataFusion's rules that put projections between other nodes. They would hide what can be sent, so they run afterwards.
@@ -52,7 +54,7 @@ pub(crate) fn optimized(plan: &LogicalPlan, state: &SessionState) -> Result<Logi
 pub(crate) async fn placed(plan: LogicalPlan, state: &SessionState, run: &Arc<Run>) -> Result<LogicalPlan> {
     let plan = plan.transform_up_with_subqueries(|node| push::rows(node, run).map(Transformed::yes))?.data;
     let (plan, sizes) = probe::probe(plan, state, run).await?;
-    let plan = arrange(plan, &sizes, run)?;
+    let plan = arrange(plan, &sizes, run)?.transform_up_with_subqueries(guard_filter)?.data;
     let late = Optimizer::new()
         .rules
         .into_iter()

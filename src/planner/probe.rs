@@ -118,7 +118,9 @@ async fn local_size(scan: &TableScan, state: &SessionState) -> Result<Size> {
     let statistics = match provider.statistics() {
         Some(statistics) => Arc::new(statistics.project(scan.projection.as_ref())),
         None => {
-            let plan = provider.scan(state, scan.projection.as_ref(), &[], None).await?;
+            let mut state = state.clone();
+            state.config_mut().options_mut().execution.collect_statistics = true;
+            let plan = provider.scan(&state, scan.projection.as_ref(), &[], None).await?;
             StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?
         }
     };

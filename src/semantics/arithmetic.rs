@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 use farjoin_connector::values::NUMERIC;
 
 use super::decimal::{self, Digits};
+use super::floats::with_one_nan;
 use super::temporal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -152,7 +153,7 @@ impl ScalarUDFImpl for Arithmetic {
                 Operation::Divide => numeric::div,
                 Operation::Remainder => numeric::rem,
             };
-            kernel(left, right)?
+            with_one_nan(kernel(left, right)?)
         };
         if call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
             return Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&values, 0)?));

@@ -10,6 +10,9 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, col};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::function::veil;
+use super::rebuild::columns_of;
+
 #[derive(Debug)]
 pub(super) struct CountCopies;
 
@@ -38,9 +41,9 @@ fn count_copies(join: Join) -> Result<LogicalPlan> {
     let numbered = |side: Arc<LogicalPlan>, keys: Vec<Expr>, name: &str| {
         // DataFusion can take the result of another window for ordered, leave out the sort, and then miss it.
         let names = (0..keys.len()).map(|n| format!("{name}_{n}"));
-        let mut columns: Vec<_> = side.schema().columns().into_iter().map(Expr::Column).collect();
+        let mut columns = columns_of(side.schema());
         for (key, name) in keys.into_iter().zip(names.clone()) {
-            columns.push(super::unnest::veil(key, side.schema())?.alias(name));
+            columns.push(veil(key).alias(name));
         }
         let copy = row_number().partition_by(names.map(col).collect()).build()?.alias(name);
         LogicalPlanBuilder::from(side).project(columns)?.window([copy])?.build().map(Arc::new)
@@ -49,7 +52,5 @@ fn count_copies(join: Join) -> Result<LogicalPlan> {
     let on = join.on.into_iter().chain([(col("left_copy"), col("right_copy"))]).collect();
     let counted =
         Join::try_new(left, right, on, None, join.join_type, join.join_constraint, join.null_equality, false)?;
-    LogicalPlanBuilder::from(LogicalPlan::Join(counted))
-        .project(join.schema.columns().into_iter().map(Expr::Column))?
-        .build()
+    LogicalPlanBuilder::from(LogicalPlan::Join(counted)).project(columns_of(&join.schema))?.build()
 }

@@ -10,7 +10,7 @@ use arrow::datatypes::{
     DataType, Date32Type, Field, FieldRef, Float64Type, IntervalUnit, TimeUnit, TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
-use chrono::DateTime;
+use chrono::{DateTime, NaiveDate};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -30,13 +30,18 @@ fn is_read(from: &DataType, to: &DataType) -> bool {
         && (to.is_decimal() || matches!(to, DataType::Binary | DataType::Interval(IntervalUnit::MonthDayNano)))
 }
 
+/// Whether some values of one type lose digits, or their time of day, in the other.
+pub(super) fn rounds(from: &DataType, to: &DataType) -> bool {
+    Digits::of(from).zip(Digits::of(to)).is_some_and(|(from, to)| from.scale > to.scale)
+        || (from.is_floating() && (to.is_integer() || to.is_decimal()))
+        || matches!((from, to), (DataType::Timestamp(TimeUnit::Microsecond, _), DataType::Date32))
+}
+
 /// Whether this cast is made here. A cast that loses digits is, so that the optimizer never unwraps it.
 fn is_ours(from: &DataType, to: &DataType) -> bool {
-    let rounds = Digits::of(from).zip(Digits::of(to)).is_some_and(|(from, to)| from.scale > to.scale);
     let printed = from.is_temporal() || from.is_floating() || *from == NUMERIC || from.is_binary();
     from != to
-        && (rounds
-            || (from.is_floating() && (to.is_integer() || to.is_decimal()))
+        && (rounds(from, to)
             || (from.is_decimal() && to.is_floating())
             || is_read(from, to)
             || (printed && to.is_string())
@@ -194,6 +199,17 @@ fn print(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(Arc::new(ValueText::new(values)?.all()?))
 }
 
+/// Reads `20240301`, `2024-3-1` and `2024/03/01`.
+fn loose_date(text: &str) -> Option<i64> {
+    let format = match text.as_bytes() {
+        [_, _, _, _, b'-', ..] => "%Y-%m-%d",
+        [_, _, _, _, b'/', ..] => "%Y/%m/%d",
+        [_, _, _, _, _, _, _, _] => "%Y%m%d",
+        _ => return None,
+    };
+    Some(i64::from(NaiveDate::parse_from_str(text, format).ok()?.to_epoch_days()) * MICROS_PER_DAY)
+}
+
 /// Goes through microseconds on the wall clock, unless both sides are instants.
 fn convert_moments(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let too_far = || ArrowError::CastError(format!("a value is out of range for {to}"));
@@ -229,7 +245,7 @@ fn convert_moments(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowEr
                     Some(at) if !matches!(to, DataType::Timestamp(_, Some(_))) => (text[..at].trim_end(), None),
                     offset => (text, offset),
                 };
-                match (parse_timestamp(text), offset, clock.0) {
+                match (parse_timestamp(text).or_else(|| loose_date(text)), offset, clock.0) {
                     (Some(at), Some(_), _) => Ok(at),
                     (Some(at), None, _) => unless_infinite(at, &from_wall),
                     (None, _, Some(zone)) => Ok(string_to_datetime(&zone, text)?.timestamp_micros()),

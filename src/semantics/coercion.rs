@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union, cast, lit};
@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use super::arithmetic::{Operation, beside};
 use super::decimal::Digits;
-use super::temporal;
+use super::{floats, guards, library, spans, type_name};
 
 /// Functions whose arguments meet.
 const CHOOSERS: [&str; 4] = ["coalesce", "nullif", "greatest", "least"];
@@ -30,8 +30,9 @@ impl AnalyzerRule for Coercion {
         "farjoin_coercion"
     }
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let mended = coerce(plan)?.transform_up_with_subqueries(|plan| {
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        let zone = options.execution.time_zone.as_deref().unwrap_or("UTC").into();
+        let mended = coerce(plan, &zone)?.transform_up_with_subqueries(|plan| {
             let schema = merge_schema(&plan.inputs());
             let mend = |expr| match expr {
                 Expr::Cast(cast) => cast.expr.get_type(&schema).map(|from| super::cast::mend(cast, &from)),
@@ -45,15 +46,38 @@ impl AnalyzerRule for Coercion {
 
 /// A node's inputs come before its subqueries, which must see their columns as they then are.
 #[recursive::recursive]
-fn coerce(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let plan = plan.map_children(|input| coerce(input).map(Transformed::yes))?.data;
+fn coerce(plan: LogicalPlan, zone: &Arc<str>) -> Result<LogicalPlan> {
+    check_recursion(&plan)?;
+    let plan = plan.map_children(|input| coerce(input, zone).map(Transformed::yes))?.data;
     let schema = merge_schema(&plan.inputs());
-    let plan = plan.map_subqueries(|subquery| coerce(within(subquery, &schema)?).map(Transformed::yes))?.data;
+    let plan = plan.map_subqueries(|subquery| coerce(within(subquery, &schema)?, zone).map(Transformed::yes))?.data;
     let mut stock = TypeCoercionRewriter::new(&schema);
     let plan = rewrite_expressions(unify_inputs(plan)?, |expr| {
-        Ok(without_null_member(fold_arguments(stock.f_up(unify(expr, &schema)?)?.data)))
+        let expr = library::mend(spans::mend(expr, &schema)?, &schema, zone)?;
+        let typed = stock.f_up(unify(expr, &schema)?)?.data;
+        floats::mend(guards::keep_case(without_null_member(fold_arguments(typed)), &schema)?, &schema)
     })?;
     stock.coerce_plan(plan)?.recompute_schema()
+}
+
+/// DataFusion casts each further round of a recursive WITH to the types of the first, even if that rounds.
+fn check_recursion(plan: &LogicalPlan) -> Result<()> {
+    let LogicalPlan::RecursiveQuery(query) = plan else { return Ok(()) };
+    let LogicalPlan::Projection(round) = &*query.recursive_term else { return Ok(()) };
+    for (column, field) in round.expr.iter().zip(plan.schema().fields()) {
+        if let Expr::Cast(cast) = column.clone().unalias()
+            && let from = cast.expr.get_type(round.input.schema())?
+            && super::cast::rounds(&from, field.data_type())
+        {
+            let (name, first, later) = (field.name(), type_name(field.data_type()), type_name(&from));
+            let wider = if from.is_decimal() { "numeric" } else { &later };
+            return plan_err!(
+                "column {name} of {} starts as {first} but goes on as {later}; cast its start to {wider}",
+                query.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Gives references to an outer query's columns their types. A column of a UNION had that of its first part.
@@ -93,9 +117,13 @@ pub(super) fn rewrite_expressions(
     mut rewrite: impl FnMut(Expr) -> Result<Expr>,
 ) -> Result<LogicalPlan> {
     let names = NamePreserver::new(&plan);
-    let rewritten = plan.map_expressions(|expr| {
+    let mut column = |expr: Expr| {
         let name = names.save(&expr);
         Ok(expr.transform_up(|expr| rewrite(expr).map(Transformed::yes))?.update_data(|expr| name.restore(expr)))
+    };
+    let rewritten = plan.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(&mut column),
+        _ => column(expr),
     })?;
     Ok(rewritten.data)
 }
@@ -143,6 +171,11 @@ fn cast_all(exprs: Vec<&mut Expr>, also: Option<DataType>, schema: &DFSchema) ->
     Ok(common)
 }
 
+/// Gives them one type, where DataFusion would choose a worse one.
+pub(super) fn meet(exprs: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
+    cast_all(exprs, None, schema).map(drop)
+}
+
 fn is_zero(expr: &Expr) -> bool {
     match super::cast::parts(expr) {
         Some((inner, _)) => is_zero(inner),
@@ -154,8 +187,7 @@ fn is_zero(expr: &Expr) -> bool {
 }
 
 fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let meet = |exprs: Vec<&mut Expr>| cast_all(exprs, None, schema).map(drop);
-    temporal::compare_spans(&mut expr, schema)?;
+    let meet = |exprs: Vec<&mut Expr>| meet(exprs, schema);
     match &mut expr {
         Expr::BinaryExpr(binary) if binary.op == Operator::StringConcat => {
             for side in [&mut *binary.left, &mut *binary.right] {
@@ -164,13 +196,6 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                     *side = cast(std::mem::take(side), DataType::Utf8);
                 }
             }
-        }
-        // The optimizer takes a match of this for a test for NULL, which is never NULL itself.
-        Expr::BinaryExpr(binary)
-            if matches!(binary.op, Operator::RegexMatch | Operator::RegexIMatch)
-                && binary.right.as_literal().and_then(ScalarValue::try_as_str) == Some(Some(".*")) =>
-        {
-            *binary.right = lit("(?:.*)");
         }
         Expr::BinaryExpr(binary) if binary.op.negate().is_some() => meet(vec![&mut binary.left, &mut binary.right])?,
         // The SQL planner could not tell the operands' types, as of a column that NATURAL JOIN merged.
@@ -262,7 +287,13 @@ fn unify_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(match plan {
         LogicalPlan::Union(union) => {
             let column = |n| union.inputs.iter().map(|input| input.schema().field(n).data_type().clone()).collect_vec();
-            let types = (0..union.schema.fields().len()).map(|n| common_type(&column(n))).collect_vec();
+            // Beside integers, text is read as integers. DataFusion would make text of them all.
+            let integers = |types: &[DataType]| {
+                (types.iter().any(DataType::is_string) && types.iter().any(DataType::is_integer))
+                    .then_some(DataType::Int64)
+            };
+            let types = (0..union.schema.fields().len()).map(column);
+            let types = types.map(|types| common_type(&types).or_else(|| integers(&types))).collect_vec();
             let inputs = union.inputs.iter().map(|input| cast_columns(Arc::clone(input), &types)).try_collect()?;
             LogicalPlan::Union(if types.iter().any(Option::is_some) {
                 Union::try_new_with_loose_types(inputs)?
@@ -278,12 +309,14 @@ fn unify_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
                     *left = std::mem::take(left).cast_to(&common, join.left.schema())?;
                     *right = std::mem::take(right).cast_to(&common, join.right.schema())?;
                 }
+                spans::by_length(vec![left], join.left.schema())?;
+                spans::by_length(vec![right], join.right.schema())?;
             }
             LogicalPlan::Join(join)
         }
         LogicalPlan::Sort(mut sort) => {
             for key in &mut sort.expr {
-                temporal::by_length(vec![&mut key.expr], sort.input.schema())?;
+                spans::by_length(vec![&mut key.expr], sort.input.schema())?;
             }
             LogicalPlan::Sort(sort)
         }

@@ -5,15 +5,15 @@
 //! membership, all that is or may become a list stands behind a fence while the optimizer simplifies.
 //! So does `floor(random() * 10)`, which it would compare by two bounds, each with a draw of its own.
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{NullEquality, Result};
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use itertools::Itertools;
 
 use super::coercion::rewrite_expressions;
+use super::joins::without_constant_keys;
 
 /// The name of an alias, which the optimizer does not look through. No name in SQL holds this character.
 const FENCE: &str = "\0fence";
@@ -81,21 +81,6 @@ pub(crate) fn simplified(expr: Expr, simplify: impl FnOnce(Expr) -> Result<Expr>
         expr.transform_up(|part| Ok(Transformed::yes(change(part)))).map(|changed| changed.data)
     };
     if is_at_risk(&expr)? { throughout(simplify(throughout(expr, fence)?)?, unfence) } else { simplify(expr) }
-}
-
-/// A join's key that has been folded to a constant becomes its filter. Rearranging joins would lose it.
-fn without_constant_keys(plan: LogicalPlan) -> LogicalPlan {
-    let LogicalPlan::Join(mut join) = plan else { return plan };
-    let (is_kept, equal) = (
-        join.null_aware,
-        if join.null_equality == NullEquality::NullEqualsNull { Operator::IsNotDistinctFrom } else { Operator::Eq },
-    );
-    let constant =
-        join.on.extract_if(.., |(left, right)| !(is_kept || left.any_column_refs() && right.any_column_refs()));
-    join.filter = conjunction(
-        join.filter.take().into_iter().chain(constant.map(|(left, right)| binary_expr(left, equal, right))),
-    );
-    LogicalPlan::Join(join)
 }
 
 #[derive(Debug)]

@@ -7,13 +7,20 @@ pub(crate) mod arithmetic;
 mod bags;
 pub(crate) mod cast;
 mod coercion;
-mod correlation;
 mod decimal;
+pub(crate) mod floats;
+mod function;
+mod groups;
+pub(crate) mod guards;
+pub(crate) mod joins;
+pub(crate) mod library;
 pub(crate) mod lists;
+pub(crate) mod once;
 pub(crate) mod optimizer;
 mod projections;
-mod quantified;
 pub(crate) mod ranges;
+mod rebuild;
+mod spans;
 mod subquery;
 mod temporal;
 pub(crate) mod text;
@@ -38,6 +45,8 @@ pub(crate) fn configure(config: &mut SessionConfig, time_zone: &str) {
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
     options.execution.parquet.schema_force_view_types = false;
+    // A Parquet file's least and greatest values leave NaN out, and would be carried through casts that change their order.
+    options.execution.collect_statistics = false;
     // A count that a source computes is never NULL, though its column could be.
     options.execution.skip_physical_aggregate_schema_check = true;
     // A subquery's ORDER BY with no LIMIT is kept, as people expect of `SELECT * FROM (… ORDER BY …)`.
@@ -49,8 +58,10 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
     planners.extend(SessionStateDefaults::default_expr_planners());
     let mut aggregates = SessionStateDefaults::default_aggregate_functions();
     aggregates.extend([total::Total::SUM, total::Total::AVERAGE].map(total::Total::function));
+    aggregates.extend(library::aggregates());
     let mut scalars = SessionStateDefaults::default_scalar_functions();
     scalars.extend([temporal::date_trunc(), cast::written(), text::uuid()]);
+    scalars.extend(library::scalars());
     // That rule can move a projection below a filter that has one of its own, and so pick other columns.
     let physical = PhysicalOptimizer::new().rules.into_iter().filter(|rule| rule.name() != "ProjectionPushdown");
     builder
@@ -62,9 +73,11 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
             Arc::new(ResolveGroupingFunction::new()),
             Arc::new(coercion::Coercion),
             Arc::new(unnest::ForgetUniqueness),
-            Arc::new(quantified::QuantifiedSubqueries),
+            Arc::new(once::ShareWithTables),
+            Arc::new(subquery::FlattenSubqueries),
+            Arc::new(groups::MendGroups),
             Arc::new(subquery::ThreeValuedIn),
             Arc::new(bags::CountCopies),
-            Arc::new(correlation::NameCorrelatedColumns),
+            Arc::new(subquery::NameCorrelatedColumns),
         ])
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, NullEquality, Result};
+use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::{conjunction, grouping_set_to_exprlist, split_conjunction};
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, Filter, GroupingSet, LogicalPlan};
-use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::utils::is_restrict_null_predicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
+use super::joins::{EliminateSteadyJoins, ExtractPlainKeys};
 use super::lists::SimplifyFenced;
+use super::once::Once;
 use super::projections::OptimizeDistinctProjections;
 use crate::{Error, Reason};
 
@@ -21,45 +22,14 @@ type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// The rule itself, or its stand-in.
 pub(crate) fn mended(rule: Rule) -> Rule {
-    let stand_ins: [Rule; 4] = [
+    let stand_ins: [Rule; 5] = [
+        Arc::new(EliminateSteadyJoins),
         Arc::new(OptimizeDistinctProjections),
         Arc::new(SimplifyFenced),
         Arc::new(ExtractPlainKeys),
         Arc::new(PushDownTurnedFilter),
     ];
     stand_ins.into_iter().find(|stand_in| stand_in.name() == rule.name()).unwrap_or(rule)
-}
-
-/// Makes `IS NOT DISTINCT FROM` a join's key, once the optimizer is done.
-pub(crate) fn extract_null_safe_keys(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
-    let extracted = plan.transform_up_with_subqueries(|node| match &node {
-        LogicalPlan::Join(join) if join.on.is_empty() => ExtractEquijoinPredicate.rewrite(node, config),
-        _ => Ok(Transformed::no(node)),
-    })?;
-    Ok(extracted.data)
-}
-
-/// The optimizer forgets that a join is null-safe when it rearranges it, so meanwhile such a condition stays a filter.
-#[derive(Debug)]
-struct ExtractPlainKeys;
-
-impl OptimizerRule for ExtractPlainKeys {
-    fn name(&self) -> &str {
-        "extract_equijoin_predicate"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let LogicalPlan::Join(before) = &plan else { return Ok(Transformed::no(plan)) };
-        let extracted = ExtractEquijoinPredicate.rewrite(plan.clone(), config)?;
-        let is_null_safe = |null_equality| null_equality == NullEquality::NullEqualsNull;
-        let touches = is_null_safe(before.null_equality)
-            || matches!(&extracted.data, LogicalPlan::Join(after) if is_null_safe(after.null_equality));
-        Ok(if touches { Transformed::no(plan) } else { extracted })
-    }
 }
 
 /// The optimizer takes `k = 1 AND 1 = k` for a contradiction, and `5 <= k` for tighter than `5 < k`.
@@ -84,16 +54,17 @@ fn turn_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Filter(filter))
 }
 
-/// Whether a condition that reads no column stands on an aggregate that returns a row even of no
-/// rows. The optimizer would move it below, where it can no longer remove that row.
-fn filters_total(mut plan: &LogicalPlan) -> bool {
+/// Whether a condition that reads no column stands where it must stay, though the optimizer would move it below:
+/// on an aggregate that returns a row even of no rows, or on rows that others read too.
+fn has_fixed_constant(mut plan: &LogicalPlan) -> bool {
     let mut any_constant = false;
     while let LogicalPlan::Filter(filter) = plan {
         any_constant |= split_conjunction(&filter.predicate).iter().any(|condition| !condition.any_column_refs());
         plan = &filter.input;
     }
-    any_constant
-        && matches!(plan, LogicalPlan::Aggregate(total) if matches!(total.group_expr[..], [] | [Expr::GroupingSet(_)]))
+    let is_total =
+        matches!(plan, LogicalPlan::Aggregate(total) if matches!(total.group_expr[..], [] | [Expr::GroupingSet(_)]));
+    any_constant && (is_total || Once::of(plan).is_some())
 }
 
 /// Whether a filter would grow large below a projection. It doubles below each of a chain of `SELECT n + n AS n`.
@@ -206,7 +177,7 @@ impl OptimizerRule for PushDownTurnedFilter {
                 "the statement is past the limit of {MOST_REPEATED} operations repeated in a condition on computed columns"
             );
             return Err(Error::of(Reason::Limit, limit).into());
-        } else if filters_total(&plan) {
+        } else if has_fixed_constant(&plan) {
             return Ok(Transformed::no(plan));
         }
         if let Some(apart) = volatile_on_top(&plan)? {

@@ -8,20 +8,19 @@ use arrow::array::{
 };
 use arrow::compute::try_binary;
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+    DataType, Date32Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
     TimeUnit, TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Timelike};
-use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, plan_err};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf,
-};
+use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 use farjoin_connector::values::{MICROS_PER_DAY, TIMESTAMP};
+use num_traits::ToPrimitive;
 
 use super::arithmetic::Operation;
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 /// The timestamp type that can hold a date or timestamp.
 fn moment(data_type: &DataType) -> Option<DataType> {
@@ -33,14 +32,16 @@ fn moment(data_type: &DataType) -> Option<DataType> {
 }
 
 pub(super) fn types(operation: Operation, left: &DataType, right: &DataType) -> Option<[DataType; 3]> {
-    use DataType::{Date32, Int64, Interval};
-    use Operation::{Add, Multiply, Subtract};
+    use DataType::{Date32, Float64, Int64, Interval};
+    use Operation::{Add, Divide, Multiply, Subtract};
     Some(match (operation, left, right) {
         (Subtract, Date32, Date32) => [Date32, Date32, Int64],
         (Add | Subtract, Date32, days) if days.is_integer() => [Date32, Int64, Date32],
         (Add, days, Date32) if days.is_integer() => [Int64, Date32, Date32],
         (Multiply, Interval(_), times) if times.is_integer() => [INTERVAL, Int64, INTERVAL],
         (Multiply, times, Interval(_)) if times.is_integer() => [Int64, INTERVAL, INTERVAL],
+        (Multiply | Divide, Interval(_), factor) if factor.is_numeric() => [INTERVAL, Float64, INTERVAL],
+        (Multiply, factor, Interval(_)) if factor.is_numeric() => [Float64, INTERVAL, INTERVAL],
         (Add | Subtract, at, Interval(_)) => [moment(at)?, INTERVAL, moment(at)?],
         (Add, Interval(_), at) => [INTERVAL, moment(at)?, moment(at)?],
         (Subtract, left, right) => {
@@ -98,6 +99,15 @@ pub(super) fn compute(operation: Operation, left: &ArrayRef, right: &ArrayRef) -
             let spans = left.as_primitive::<IntervalMonthDayNanoType>();
             Arc::new(try_binary(spans, right.as_primitive::<Int64Type>(), scale)? as IntervalMonthDayNanoArray)
         }
+        (DataType::Interval(_), DataType::Float64) => {
+            let scale = |span, by: f64| match operation {
+                Operation::Divide if by == 0.0 => Err(ArrowError::DivideByZero),
+                Operation::Divide => scaled(span, |part| part / by).ok_or_else(out_of_range),
+                _ => scaled(span, |part| part * by).ok_or_else(out_of_range),
+            };
+            let spans = left.as_primitive::<IntervalMonthDayNanoType>();
+            Arc::new(try_binary(spans, right.as_primitive::<Float64Type>(), scale)? as IntervalMonthDayNanoArray)
+        }
         (DataType::Timestamp(..), DataType::Timestamp(..)) => {
             let span = |a: i64, b: i64| {
                 let micros =
@@ -121,6 +131,22 @@ pub(super) fn compute(operation: Operation, left: &ArrayRef, right: &ArrayRef) -
         }
         _ => return compute(operation, right, left),
     })
+}
+
+/// What is left of a month goes to the days, and what is left of a day to the time.
+pub(super) fn scaled(span: IntervalMonthDayNano, scale: impl Fn(f64) -> f64) -> Option<IntervalMonthDayNano> {
+    // A third of a month is 10 days, not a hair less.
+    let tidy = |number: f64| (number * 1e6).round() / 1e6;
+    let (months, days) = (scale(span.months.into()), scale(span.days.into()));
+    let of_months = tidy(months.fract() * 30.0);
+    let seconds = tidy((days.fract() + of_months.fract()) * 86_400.0);
+    let micros = scale((span.nanoseconds / 1000) as f64) + seconds % 86_400.0 * 1e6;
+    let days = days.trunc() + of_months.trunc() + (seconds / 86_400.0).trunc();
+    Some(IntervalMonthDayNano::new(
+        months.to_i32()?,
+        days.to_i32()?,
+        micros.round_ties_even().to_i64()?.checked_mul(1000)?,
+    ))
 }
 
 /// Months and days move the wall clock; the rest is elapsed time.
@@ -231,38 +257,4 @@ impl ScalarUDFImpl for DateTrunc {
         })?;
         Ok(ColumnarValue::Array(Arc::new(result.with_data_type(moments.data_type().clone()))))
     }
-}
-
-/// Arrow compares intervals by their months first. As in PostgreSQL, a month is 30 days here, and a day 24 hours.
-pub(super) fn compare_spans(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
-    match expr {
-        Expr::BinaryExpr(binary) if binary.op.negate().is_some() => {
-            by_length(vec![&mut binary.left, &mut binary.right], schema)
-        }
-        Expr::Between(between) => by_length(vec![&mut between.expr, &mut between.low, &mut between.high], schema),
-        Expr::InList(list) => by_length([&mut *list.expr].into_iter().chain(&mut list.list).collect(), schema),
-        _ => Ok(()),
-    }
-}
-
-/// Replaces these by their lengths, if they are intervals or text for them.
-pub(super) fn by_length(spans: Vec<&mut Expr>, schema: &DFSchema) -> Result<()> {
-    const LENGTH: DataType = DataType::Decimal128(38, 0);
-    let types = spans.iter().map(|span| span.get_type(schema)).collect::<Result<Vec<_>>>()?;
-    if !types.contains(&INTERVAL) || !types.iter().all(|own| *own == INTERVAL || own.is_string() || own.is_null()) {
-        return Ok(());
-    }
-    let lengths = |spans: &[ColumnarValue]| {
-        let nanos = |span: IntervalMonthDayNano| {
-            (i128::from(span.months) * 30 + i128::from(span.days)) * i128::from(MICROS_PER_DAY) * 1000
-                + i128::from(span.nanoseconds)
-        };
-        let spans = ColumnarValue::values_to_arrays(spans)?;
-        let lengths = spans[0].as_primitive::<IntervalMonthDayNanoType>().unary::<_, Decimal128Type>(nanos);
-        Ok(ColumnarValue::Array(Arc::new(lengths.with_data_type(LENGTH))))
-    };
-    let length = create_udf("length of", vec![INTERVAL], LENGTH, Volatility::Immutable, Arc::new(lengths));
-    spans
-        .into_iter()
-        .try_for_each(|span| std::mem::take(span).cast_to(&INTERVAL, schema).map(|own| *span = length.call(vec![own])))
 }

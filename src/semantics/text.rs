@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, Decimal256Array, IntervalMonthDayNanoArray, StringArray};
-use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
-use arrow::datatypes::DataType;
+use arrow::compute::kernels::cast_utils::{IntervalParseConfig, IntervalUnit, parse_interval_month_day_nano_config};
+use arrow::datatypes::{ArrowNativeTypeOp, DataType, IntervalMonthDayNano};
 use arrow::error::ArrowError;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use farjoin_connector::values::{NUMERIC, NUMERIC_SCALE, parse_bytes, parse_decimal, parse_interval};
@@ -21,14 +21,24 @@ fn each<'a, T, A: FromIterator<Option<T>>>(
     texts.iter().map(|text| text.map(|text| read(text).ok_or_else(|| unfit(text))).transpose()).collect()
 }
 
+/// Reads `1 week 2 days 03:04:05`. A bare number is seconds.
+pub(crate) fn interval(text: &str) -> Option<IntervalMonthDayNano> {
+    let (clock, words): (Vec<_>, Vec<_>) = text.split_whitespace().partition(|word| word.contains(':'));
+    let clock = match clock[..] {
+        [] => IntervalMonthDayNano::ZERO,
+        [clock] if words.is_empty() => return parse_interval(clock),
+        [clock] if words.last()?.ends_with(char::is_alphabetic) => parse_interval(clock)?,
+        _ => return None,
+    };
+    let (words, config) = (words.join(" "), IntervalParseConfig::new(IntervalUnit::Second));
+    parse_interval_month_day_nano_config(&words, config).ok()?.add_checked(clock).ok()
+}
+
 /// The values in a type that Arrow can cast on to `to`.
 pub(super) fn read(texts: &StringArray, to: &DataType) -> Result<ArrayRef, ArrowError> {
     Ok(match to {
         DataType::Binary => Arc::new(each::<_, BinaryArray>(texts, "bytea", |text| parse_bytes(text.as_bytes()))?),
-        DataType::Interval(_) => {
-            let read = |text: &str| parse_interval(text.trim()).or_else(|| parse_interval_month_day_nano(text).ok());
-            Arc::new(each::<_, IntervalMonthDayNanoArray>(texts, "interval", read)?)
-        }
+        DataType::Interval(_) => Arc::new(each::<_, IntervalMonthDayNanoArray>(texts, "interval", interval)?),
         _ if texts.iter().flatten().any(|text| text.contains(['e', 'E'])) => {
             let read = |text: &str| parse_decimal(text.trim(), 76, NUMERIC_SCALE);
             Arc::new(each::<_, Decimal256Array>(texts, "numeric", read)?.with_data_type(NUMERIC))

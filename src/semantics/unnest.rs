@@ -3,11 +3,14 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, Volatility, create_udf};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
+
+use super::function::veil;
+use super::rebuild::{columns_of, keeping_names, project};
 
 #[derive(Debug)]
 pub(super) struct ForgetUniqueness;
@@ -32,15 +35,7 @@ impl AnalyzerRule for ForgetUniqueness {
     }
 }
 
-/// The same value, of which DataFusion then knows neither the order nor whether it is unique.
-pub(super) fn veil(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let (own, same) = (expr.get_type(schema)?, |values: &[ColumnarValue]| Ok(values[0].clone()));
-    Ok(create_udf("same", vec![own.clone()], own, Volatility::Immutable, Arc::new(same)).call(vec![expr]))
-}
-
-fn veiled(input: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
-    let columns = input.schema().iter().map(|(table, field)| {
-        veil(Expr::from((table, field)), input.schema()).map(|same| same.alias_qualified(table.cloned(), field.name()))
-    });
-    Ok(LogicalPlan::Projection(Projection::try_new(columns.collect::<Result<_>>()?, Arc::clone(input))?))
+fn veiled(input: &LogicalPlan) -> Result<LogicalPlan> {
+    let values = columns_of(input.schema()).into_iter().map(veil);
+    project(input.clone(), keeping_names(values.collect(), input.schema()))
 }

@@ -8,6 +8,7 @@ use farjoin_connector::Name;
 use itertools::Itertools;
 
 use crate::semantics::cast::convert;
+use crate::semantics::floats::with_one_nan;
 use crate::semantics::in_zone;
 use crate::{Error, Reason, Result};
 
@@ -85,7 +86,7 @@ impl Fit {
 
     fn cast(&self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         let cast = match (values.data_type(), to) {
-            (from, _) if from == to => return Ok(Arc::clone(values)),
+            (from, _) if from == to => return Ok(with_one_nan(Arc::clone(values))),
             // A column that was made for instants and has no zone holds them in UTC.
             (DataType::Timestamp(unit, Some(_)), DataType::Timestamp(_, None))
                 if self.rounding == Rounding::Refused =>

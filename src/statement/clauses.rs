@@ -1,12 +1,15 @@
 //! Clauses whose names and positions DataFusion would resolve otherwise than SQL does.
 
+use itertools::Itertools;
 use sqlparser::ast::{
-    Distinct, ExceptSelectItem, Expr, Ident, OrderByExpr, OrderByKind, PipeOperator, Query, Select, SelectItem,
-    SetExpr, TableFactor, Value, WildcardAdditionalOptions,
+    Distinct, ExceptSelectItem, Expr, Ident, LimitClause, OrderByExpr, OrderByKind, PipeOperator, Query, Select,
+    SelectItem, SetExpr, TableFactor, Value, WildcardAdditionalOptions,
 };
 
-use super::rewrite::{cast_name, column_name, is_named};
+use super::notation::take;
+use super::rewrite::{call, cast_name, column_name, is_named};
 use super::walk::{Walker, own_expressions, walk};
+use crate::semantics::once::with_table_mark;
 use crate::{Error, Reason, Result};
 
 /// `DISTINCT ON (1)` means the first column.
@@ -25,6 +28,30 @@ pub(super) fn resolve_positions(select: &mut Select) -> Result<()> {
             .ok_or_else(|| Error::invalid(format!("DISTINCT ON ({position}) names no column; write its name")))?;
     }
     Ok(())
+}
+
+/// `FETCH FIRST 5 ROWS ONLY` is `LIMIT 5`.
+pub(super) fn resolve_fetch(query: &mut Query) -> Result<()> {
+    let Some(fetch) = query.fetch.take() else { return Ok(()) };
+    let none = || LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
+    match query.limit_clause.get_or_insert_with(none) {
+        LimitClause::LimitOffset { limit: limit @ None, .. } if !fetch.with_ties && !fetch.percent => {
+            *limit = fetch.quantity.or(Some(Expr::value(Value::Number("1".to_owned(), false))));
+            Ok(())
+        }
+        _ => Err(Error::of(Reason::Unsupported, "not supported: FETCH with a LIMIT, with PERCENT or WITH TIES")),
+    }
+}
+
+/// `SELECT generate_series(1, 3)` is three rows, where DataFusion makes one list.
+pub(super) fn spread_series(select: &mut Select) {
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item
+            && matches!(expr, Expr::Function(own) if is_named(own, "generate_series"))
+        {
+            *expr = call("unnest", [take(expr)]);
+        }
+    }
 }
 
 fn reads(expr: &Expr, is_it: &dyn Fn(&Expr) -> bool) -> bool {
@@ -82,41 +109,29 @@ pub(super) fn resolve_order(query: &mut Query) {
     }
 }
 
-/// A WITH table is computed at each use, so one that draws random numbers would differ between them.
-pub(super) fn check_drawn_once(query: &mut Query) -> Result<()> {
-    #[derive(Default)]
-    struct Survey {
-        draws: bool,
-        tables: Vec<String>,
-    }
-    impl Walker for Survey {
+/// Marks the tables of a WITH if any is named twice, so that the plan can tell which of its parts are the same table.
+pub(super) fn mark_with_tables(query: &mut Query) -> Result<()> {
+    struct Names(Vec<String>);
+    impl Walker for Names {
         fn enter_table(&mut self, table: &mut TableFactor) -> Result<()> {
             if let TableFactor::Table { name, .. } = table {
-                self.tables.extend(name.0.last().and_then(|part| Some(part.as_ident()?.value.clone())));
+                self.0.extend(name.0.last().and_then(|part| Some(part.as_ident()?.value.clone())));
             }
             Ok(())
         }
-
-        fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
-            self.draws |= matches!(expr, Expr::Function(call) if ["random", "rand", "uuid"].iter().any(|name| is_named(call, name)));
-            Ok(())
-        }
     }
-    let mut drawing: Vec<String> = Vec::new();
-    for table in query.with.iter_mut().filter(|with| !with.recursive).flat_map(|with| &mut with.cte_tables) {
-        let mut own = Survey::default();
-        walk(&mut table.query, &mut own)?;
-        if own.draws || own.tables.iter().any(|read| drawing.contains(read)) {
-            drawing.push(table.alias.name.value.clone());
-        }
-    }
-    let mut all = Survey::default();
-    if !drawing.is_empty() {
-        walk(query, &mut all)?;
-    }
-    let Some(name) = drawing.iter().find(|name| all.tables.iter().filter(|read| read == name).count() > 1) else {
-        return Ok(());
+    let names = |query: &mut Query| {
+        let mut names = Names(Vec::new());
+        walk(query, &mut names).map(|()| names.0)
     };
-    let problem = format!("WITH table {name} has random values and is read more than once; make it a TEMP table");
-    Err(Error::of(Reason::Unsupported, problem))
+    let repeated = if query.with.is_some() { names(query)?.into_iter().duplicates().collect() } else { Vec::new() };
+    let Some(with) = query.with.as_mut() else { return Ok(()) };
+    if with.cte_tables.iter().any(|table| repeated.contains(&table.alias.name.value)) {
+        for table in &mut with.cte_tables {
+            if !(with.recursive && names(&mut table.query)?.contains(&table.alias.name.value)) {
+                table.query.pipe_operators.push(PipeOperator::As { alias: Ident::with_quote('"', with_table_mark()) });
+            }
+        }
+    }
+    Ok(())
 }

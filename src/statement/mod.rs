@@ -1,5 +1,6 @@
 //! From text to statements: farjoin's own commands, and SQL with its names folded.
 
+mod casts;
 mod changes;
 mod clauses;
 mod client;
@@ -21,6 +22,7 @@ pub(crate) mod script;
 mod tables;
 mod using;
 pub(crate) mod walk;
+mod windows;
 
 use std::sync::Arc;
 

@@ -7,11 +7,11 @@ use sqlparser::ast::{
 use super::rewrite::{call, is_named};
 use crate::{Error, Reason, Result};
 
-fn take(expr: &mut Expr) -> Expr {
+pub(super) fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(Value::Null))
 }
 
-fn binary(left: Expr, op: Operator, right: Expr) -> Expr {
+pub(super) fn binary(left: Expr, op: Operator, right: Expr) -> Expr {
     Expr::Nested(Box::new(Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }))
 }
 
@@ -75,6 +75,32 @@ pub(super) fn mend(expr: &mut Expr) -> Result<()> {
         {
             *expr = binary(a.clone(), Operator::Modulo, b.clone());
         }
+        // DataFusion would count all rows, also those that an outer join found no partner for.
+        Expr::Function(function)
+            if let FunctionArguments::List(list) = &function.args
+                && let [FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table))] = &list.args[..] =>
+        {
+            return Err(Error::of(
+                Reason::Unsupported,
+                format!("not supported: {table}.* as an argument; name a column"),
+            ));
+        }
+        Expr::Substring { expr: text, substring_from: Some(pattern), substring_for: None, .. } if matches!(&**pattern, Expr::Value(own) if matches!(&own.value, Value::SingleQuotedString(own) if own.parse::<i64>().is_err())) =>
+        {
+            let first = Expr::value(Value::Number("1".to_owned(), false));
+            *expr = call("array_element", [call("regexp_match", [take(text), take(pattern)]), first]);
+        }
+        Expr::Like { pattern, escape_char, .. } | Expr::ILike { pattern, escape_char, .. }
+            if let Expr::Value(own) = &**pattern
+                && let Some((own, escape)) = own
+                    .value
+                    .clone()
+                    .into_string()
+                    .zip(escape_char.as_ref().and_then(|escape| escape.value.clone().into_string())) =>
+        {
+            **pattern = Expr::value(Value::SingleQuotedString(with_backslashes(&own, escape.chars().next())));
+            *escape_char = None;
+        }
         _ => regroup(expr),
     }
     Ok(())
@@ -125,6 +151,19 @@ fn regroup(expr: &mut Expr) {
         }
         whole => **operand = whole,
     }
+}
+
+/// A pattern of `LIKE`, with the one escape that DataFusion knows in place of its own.
+fn with_backslashes(pattern: &str, escape: Option<char>) -> String {
+    let (mut escaped, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            _ if Some(character) == escape => escaped.extend(['\\'].into_iter().chain(characters.next())),
+            '\\' => escaped.push_str(r"\\"),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 /// The regular expression for a pattern of `SIMILAR TO`.

@@ -61,6 +61,7 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
         .map_err(|error| Error::Syntax(error.to_string()))?;
     limits::check(&tokens)?;
     check_hints(&tokens)?;
+    check_numbers(&tokens)?;
     let spellings = Arc::new(Spellings::fold(&mut tokens));
     let inner = sqlparser::parser::Parser::new(&GenericDialect).with_recursion_limit(limits::MAX_NESTING * 4);
     let mut parser = Parser { inner: inner.with_tokens_with_locations(with_selects(tokens)), text, spellings };
@@ -114,6 +115,22 @@ fn check_hints(tokens: &[TokenWithSpan]) -> Result<()> {
             }
             Token::Whitespace(_) => {}
             other => after_select = matches!(other, Token::Word(word) if word.keyword == Keyword::SELECT),
+        }
+    }
+    Ok(())
+}
+
+/// The parser would read `1_000` as 1 under the alias `_000`, and likewise `5#3`.
+fn check_numbers(tokens: &[TokenWithSpan]) -> Result<()> {
+    let mut after_number = false;
+    for (token, next) in tokens.iter().zip(tokens.iter().skip(1)) {
+        after_number =
+            matches!(token.token, Token::Number(..)) || (after_number && matches!(token.token, Token::Whitespace(_)));
+        if let Token::Word(word) = &next.token
+            && word.quote_style.is_none()
+            && (matches!(token.token, Token::Number(..)) || (after_number && word.value.starts_with('#')))
+        {
+            return Err(Error::Syntax(format!("a number is followed by a letter, _ or #{}", next.span.start)));
         }
     }
     Ok(())

@@ -5,14 +5,15 @@ use std::collections::HashSet;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentList, FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
-    UnaryOperator, Value,
+    BinaryOperator, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, UnaryOperator, Value,
 };
 
+use super::casts::{self, cast};
 use super::names::{Headings, Spellings, internal_names};
+use super::notation::take;
 use super::walk::{Walker, walk};
-use super::{Parameters, clauses, notation};
+use super::{Parameters, clauses, notation, windows};
 use crate::{Error, Result};
 
 /// Names every output column, and numbers the parameters. Returns their names and values in that order.
@@ -80,11 +81,6 @@ pub(super) fn cast_name(mut inner: &Expr) -> Option<&Ident> {
         inner = expr;
     }
     column_name(inner)
-}
-
-fn cast(expr: &mut Expr, data_type: DataType) {
-    let inner = Box::new(std::mem::replace(expr, Expr::value(Value::Null)));
-    *expr = Expr::Cast { kind: CastKind::Cast, expr: inner, data_type, array: false, format: None };
 }
 
 pub(super) fn is_named(call: &Function, name: &str) -> bool {
@@ -164,8 +160,12 @@ fn within_concatenation(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 
 impl Walker for Rewriter<'_> {
     fn enter_query(&mut self, query: &mut Query) -> Result<()> {
+        if let SetExpr::Select(select) = &*query.body {
+            windows::write_out(&mut query.order_by, &select.named_window)?;
+        }
+        clauses::resolve_fetch(query)?;
         clauses::resolve_order(query);
-        clauses::check_drawn_once(query)
+        clauses::mark_with_tables(query)
     }
 
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
@@ -174,7 +174,9 @@ impl Walker for Rewriter<'_> {
         }
         clauses::resolve_positions(select)?;
         self.titles.push(select.projection.iter().map(|item| self.title(item)).collect());
-        Ok(())
+        clauses::spread_series(select);
+        let known = std::mem::take(&mut select.named_window);
+        windows::write_out(select, &known)
     }
 
     /// DataFusion needs the columns of a SELECT to have different names, which SQL does not.
@@ -222,10 +224,7 @@ impl Walker for Rewriter<'_> {
                 name.push_str(":1");
             }
             self.headings.add_alias(&name, title);
-            *item = SelectItem::ExprWithAlias {
-                expr: std::mem::replace(expr, Expr::value(Value::Null)),
-                alias: Ident::with_quote('"', name),
-            };
+            *item = SelectItem::ExprWithAlias { expr: take(expr), alias: Ident::with_quote('"', name) };
         }
         Ok(())
     }
@@ -257,28 +256,12 @@ impl Walker for Rewriter<'_> {
 
     fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
         notation::mend(expr)?;
+        casts::mend(expr);
         let parts = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(parts) => parts,
-            Expr::Cast {
-                kind: CastKind::Cast | CastKind::DoubleColon,
-                expr: operand,
-                data_type: DataType::Uuid,
-                ..
-            } => {
-                *expr =
-                    call(crate::semantics::text::UUID, [std::mem::replace(&mut **operand, Expr::value(Value::Null))]);
-                return Ok(());
-            }
-            Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr: operand, .. }
-                if !matches!(**operand, Expr::Value(_)) =>
-            {
-                let operand = std::mem::replace(&mut **operand, Expr::value(Value::Null));
-                *expr = call(crate::semantics::cast::WRITTEN, [operand, expr.clone()]);
-                return Ok(());
-            }
             Expr::BinaryOp { left, op, right } if is_arithmetic(op) => {
-                let [left, right] = [left, right].map(|side| std::mem::replace(&mut **side, Expr::value(Value::Null)));
+                let [left, right] = [left, right].map(|side| take(side));
                 *expr = within_concatenation(left, op.clone(), right);
                 return Ok(());
             }

@@ -11,6 +11,7 @@ use sqlparser::ast::{
     WildcardAdditionalOptions,
 };
 
+use super::notation::binary;
 use super::references::number_of;
 use super::walk::{Walker, own_expressions, walk};
 use crate::{Error, Result};
@@ -179,10 +180,6 @@ fn item(name: &Ident, value: &Expr) -> SelectItem {
         Expr::CompoundIdentifier(_) => SelectItem::UnnamedExpr(value.clone()),
         _ => SelectItem::ExprWithAlias { expr: value.clone(), alias: name.clone() },
     }
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
 fn either(left: Expr, right: Expr) -> Expr {

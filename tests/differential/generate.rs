@@ -197,7 +197,7 @@ impl<'a> Generator<'a> {
         } else if subqueries == 0 {
             10
         } else {
-            15
+            18
         }) {
             0 => format!("{left} IS {not}NULL"),
             1 | 2 => format!("{left} {operator} {}", self.constant(other)),
@@ -222,7 +222,10 @@ impl<'a> Generator<'a> {
                 self.pick(&["AND", "OR"]),
                 self.condition(scope, depth - 1, subqueries)
             ),
-            10 | 11 => format!("{left} {not}IN ({})", self.query(&[other], subqueries - 1, &Scope::new())),
+            10 | 11 => format!("{left} {not}IN ({})", self.subquery(other, subqueries - 1, scope)),
+            15 => format!("{left} {operator} {} ({})", self.pick(&["ANY", "ALL"]), self.subquery(other, 0, scope)),
+            16 => format!("{left} {operator} {}", self.scalar(of, subqueries - 1, scope)),
+            17 => format!("{not}EXISTS ({})", self.query(&[of], subqueries - 1, scope)),
             12 => {
                 let (from, inner) = self.table();
                 format!(
@@ -235,6 +238,26 @@ impl<'a> Generator<'a> {
         }
     }
 
+    fn subquery(&mut self, of: Type, depth: usize, outer: &Scope) -> String {
+        let outer = if self.one_in(3) { outer } else { &Scope::new() };
+        self.query(&[of], depth, outer)
+    }
+
+    /// A correlated subquery of one value.
+    fn scalar(&mut self, of: Type, depth: usize, outer: &Scope) -> String {
+        if self.one_in(2) {
+            let (rows, order) = (self.query(&[of], depth, outer), self.pick(&["", " DESC"]));
+            return format!("(SELECT c0 FROM ({rows}) {} ORDER BY 1{order} LIMIT 1)", self.name());
+        }
+        let (from, inner) = self.table();
+        format!("(SELECT {} FROM {from} WHERE {})", self.aggregate(of, &inner), self.tie(outer, &inner))
+    }
+
+    /// What ties a subquery to the query around it.
+    fn tie(&mut self, outer: &Scope, own: &Scope) -> String {
+        if self.one_in(4) { self.condition(&[&outer[..], own].concat(), 1, 0) } else { self.equality(outer, own, true) }
+    }
+
     fn table(&mut self) -> (String, Scope) {
         let (table, name) = (self.below(TABLES), self.name());
         let hint = if self.one_in(4) { "/*large*/" } else { "" };
@@ -244,13 +267,17 @@ impl<'a> Generator<'a> {
         )
     }
 
-    fn relation(&mut self, depth: usize) -> (String, Scope) {
+    fn relation(&mut self, depth: usize, left: &Scope) -> (String, Scope) {
         if depth == 0 || !self.one_in(4) {
             return self.table();
         }
         let types = [Type::Integer, Type::Text, self.pick(&TYPES)];
-        let (query, name) = (self.query(&types, depth - 1, &Scope::new()), self.name());
-        (format!("({query}) {name}"), types.iter().enumerate().map(|(n, of)| (format!("{name}.c{n}"), *of)).collect())
+        let (lateral, left) = if !left.is_empty() && self.one_in(3) { ("LATERAL ", left) } else { ("", &Scope::new()) };
+        let (query, name) = (self.query(&types, depth - 1, left), self.name());
+        (
+            format!("{lateral}({query}) {name}"),
+            types.iter().enumerate().map(|(n, of)| (format!("{name}.c{n}"), *of)).collect(),
+        )
     }
 
     fn equality(&mut self, left: &Scope, right: &Scope, null_safe: bool) -> String {
@@ -261,10 +288,11 @@ impl<'a> Generator<'a> {
     }
 
     fn from(&mut self, depth: usize) -> (String, Scope) {
-        let (mut sql, mut scope) = self.relation(depth);
+        let (mut sql, mut scope) = self.relation(depth, &Scope::new());
         for _ in 0..self.pick(&[0, 1, 1, 1, 2]).min(depth + 1) {
-            let (kind, (right, columns)) =
-                (self.pick(&["", "", "", "LEFT ", "LEFT ", "RIGHT ", "FULL "]), self.relation(depth));
+            let kind = self.pick(&["", "", "", "LEFT ", "LEFT ", "RIGHT ", "FULL "]);
+            let visible = if matches!(kind, "" | "LEFT ") { &scope } else { &Scope::new() };
+            let (right, columns) = self.relation(depth, visible);
             let mut on = self.equality(&scope, &columns, kind != "FULL ");
             if self.one_in(5) {
                 on = format!("{on} AND {}", self.equality(&scope, &columns, false));
@@ -298,18 +326,25 @@ impl<'a> Generator<'a> {
         let (from, scope) = self.from(depth);
         let mut conditions = (0..self.pick(&[0, 1, 0, 1, 2])).map(|_| self.condition(&scope, 2, depth)).collect_vec();
         if !outer.is_empty() {
-            conditions.push(self.equality(outer, &scope, false));
+            conditions.push(self.tie(outer, &scope));
         }
         let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE {}", conditions.join(" AND ")) };
-        let (groups, mut keys) = (outer.is_empty() && self.one_in(3), Vec::new());
+        let (groups, mut keys) = (self.one_in(3), Vec::new());
         let mut columns = Vec::new();
         for (n, of) in types.iter().enumerate() {
             let is_aggregate = groups && self.one_in(2);
-            let value = if is_aggregate { self.aggregate(*of, &scope) } else { self.value(*of, &scope, 2) };
+            let value = match (is_aggregate, !groups && depth > 0 && self.one_in(10)) {
+                (true, _) => self.aggregate(*of, &scope),
+                (_, true) if *of == Type::Integer && self.one_in(2) => {
+                    format!("CAST({} AS integer)", self.condition(&scope, 1, 1))
+                }
+                (_, true) => self.scalar(*of, depth - 1, &scope),
+                _ => self.value(*of, &scope, 2),
+            };
             if groups && !is_aggregate {
                 keys.push(value.clone());
             }
-            columns.push(match self.one_in(12) && !groups && outer.is_empty() {
+            columns.push(match self.one_in(12) && !groups {
                 true => format!("max({value}) OVER (PARTITION BY {}) AS c{n}", self.column(Type::Integer, &scope)),
                 false => format!("{value} AS c{n}"),
             });

@@ -6,9 +6,8 @@
 mod generate;
 
 use itertools::Itertools;
-use tokio_postgres::SimpleQueryMessage;
 
-use crate::lab::{Client, KINDS, Kind, RUNTIME, Source};
+use crate::lab::{Client, KINDS, Kind, Oracle, Source};
 use crate::support::tpch::agree;
 use generate::{COLUMNS, Case, Generator, TABLES};
 
@@ -36,7 +35,7 @@ fn contents(text: &str) -> String {
 
 struct Bench {
     client: Client,
-    oracle: tokio_postgres::Client,
+    oracle: Oracle,
     _sources: Vec<Source>,
 }
 
@@ -63,12 +62,7 @@ impl Bench {
             DELETE FROM t2 WHERE s > 'a'; INSERT INTO t2 FROM whole WHERE s > 'a';";
         let client = Client::new(&(local + &sources.iter().zip(&PLACES[1..]).map(attach).join("")));
         sources.push(Source::new(Kind::Postgres, &contents("text COLLATE \"C\"")));
-        let oracle = RUNTIME.block_on(async {
-            let (oracle, connection) =
-                tokio_postgres::connect(&sources[KINDS.len()].address(), tokio_postgres::NoTls).await.unwrap();
-            tokio::spawn(connection);
-            oracle.batch_execute("SET datestyle = ISO").await.map(|()| oracle).unwrap()
-        });
+        let oracle = Oracle::of(&sources[KINDS.len()]);
         Self { client, oracle, _sources: sources }
     }
 
@@ -79,22 +73,7 @@ impl Bench {
             .replace("/*unfold*/", " COLLATE \"C\"")
             .replace(" AS text)", " AS text) COLLATE \"C\"");
         let query = (0..8).fold(query, |query, n| query.replace(&format!("@{n}."), ""));
-        let row = |message| match message {
-            SimpleQueryMessage::Row(row) => Some(
-                (0..row.len())
-                    .map(|n| {
-                        match row.get(n) {
-                            Some("t") => "true",
-                            Some("f") => "false",
-                            other => other.unwrap_or("NULL"),
-                        }
-                        .to_owned()
-                    })
-                    .collect(),
-            ),
-            _ => None,
-        };
-        Some(RUNTIME.block_on(self.oracle.simple_query(&query)).ok()?.into_iter().filter_map(row).collect())
+        self.oracle.rows(&query).ok()
     }
 
     fn judge(&self, case: &Case) -> Verdict {

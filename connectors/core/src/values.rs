@@ -192,8 +192,14 @@ pub fn parse_timestamp(text: &str) -> Option<i64> {
         None => (time, 0),
         Some((time, "Z")) => (time, 0),
         Some((time, zone)) => {
-            let hours = || Some(i64::from(number(&zone[1..], 2..=2).filter(|hours| *hours < 24)?) * 3_600_000_000);
-            (time.trim_end(), parse_time(&zone[1..]).or_else(hours)? * if zone.starts_with('-') { -1 } else { 1 })
+            // No other offset is read, since SQLite could not compare it.
+            let (hours, minutes) = zone[1..].split_once(':').unwrap_or((&zone[1..], "00"));
+            let (hours, minutes) =
+                (number(hours, 2..=2).filter(|n| *n <= 14)?, number(minutes, 2..=2).filter(|n| *n < 60)?);
+            (
+                time.trim_end(),
+                i64::from(hours * 60 + minutes) * if zone.starts_with('-') { -60_000_000 } else { 60_000_000 },
+            )
         }
     };
     let midnight = date.and_time(chrono::NaiveTime::MIN).and_utc().timestamp_micros();

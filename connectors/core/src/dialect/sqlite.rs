@@ -111,9 +111,11 @@ pub fn column(name: &str, declared: &str) -> Column {
     } else if has(&["BOOL"]) {
         Column::new(DataType::Boolean, Compares::IDENTICALLY)
     } else if has(&["DATETIME", "TIMESTAMP"]) {
-        Column::new(TIMESTAMP, Compares::new(None, Some(Lookup::through(Form("datetime({0})")))))
+        // Its functions read an offset only with its minutes, and PostgreSQL writes `+00`.
+        let seconds = Form("coalesce(datetime({0}), datetime({0} || ':00'))");
+        Column::new(TIMESTAMP, Compares::new(None, Some(Lookup::through(seconds))))
     } else if upper == "DATE" {
-        Column::new(DataType::Date32, Compares::new(Some(Form("date({0})")), None))
+        Column::new(DataType::Date32, Compares::new(Some(Form("coalesce(date({0}), date({0} || ':00'), {0})")), None))
     } else if has(&["DEC", "NUMERIC", "NUMBER"]) {
         let data_type = match type_arguments(declared)[..] {
             [precision, scale] => decimal_type(precision, scale),

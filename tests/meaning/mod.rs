@@ -1,21 +1,89 @@
 //! SQL that stock DataFusion answers wrongly, with PostgreSQL's answers. Each runs on local and on remote tables.
 
-use crate::lab::{Client, Kind, Source};
+use farjoin::Script;
+use itertools::Itertools;
+
+use crate::lab::{Client, Kind, Oracle, Source};
+use crate::support::tpch::agree;
 
 const TABLES: &str = "
     CREATE TABLE n (a int NOT NULL, c int NOT NULL); INSERT INTO n VALUES (1, 1), (2, 1), (5, 0);
     CREATE TABLE u (a int, c int); INSERT INTO u VALUES (1, 10), (1, 10), (2, NULL), (NULL, 5), (4, 1);
     CREATE TABLE e (a int, c int);
-    CREATE TABLE f (x double precision, s text); INSERT INTO f VALUES (CAST('-0' AS double precision), NULL), (0.5, 'a');";
+    CREATE TABLE f (x double precision, s text); INSERT INTO f VALUES (CAST('-0' AS double precision), NULL), (0.5, 'a');
+    CREATE TABLE t (a int, b int, s text, f double precision, d decimal(6, 2), ts timestamp);
+    INSERT INTO t VALUES (1, 1, 'a', 1.5, 1.5, '2020-01-01 10:00:00.5'), (1, 2, 'ab', 0, -1.25, '2020-12-31 23:59:59'),
+        (2, NULL, 'a_', -2.5, 2, '2021-01-01'), (NULL, 3, NULL, NULL, NULL, NULL), (3, 3, '', CAST('NaN' AS double precision), 0, '1969-12-31 23:59:59.5');";
+
+/// A source of the tables, and a client for each of: all here, all there, and some of each.
+fn placed() -> (Source, [Client; 3]) {
+    let source = Source::new(Kind::Postgres, TABLES);
+    let views = |tables: &[&str]| {
+        tables.iter().map(|table| format!("DROP TABLE {table}; CREATE VIEW {table} AS FROM src.{table};")).join("")
+    };
+    let clients = [&[][..], &["n", "u", "e", "f", "t"], &["u", "e"]]
+        .map(|there| source.client(&format!("{TABLES}{}", views(there))));
+    (source, clients)
+}
 
 fn check_all(cases: &[(&str, &str)]) {
-    let source = Source::new(Kind::Postgres, TABLES);
-    let views = ["n", "u", "e", "f"].map(|table| format!("CREATE VIEW {table} AS FROM src.{table};")).concat();
-    for client in [Client::new(TABLES), source.client(&views)] {
-        for (sql, rows) in cases {
-            client.check(sql, rows);
-        }
+    let (_source, clients) = placed();
+    for (client, (sql, rows)) in clients.iter().cartesian_product(cases) {
+        client.check(sql, rows);
     }
+}
+
+fn compare_all(script: &str) {
+    let (source, clients) = placed();
+    let oracle = Oracle::of(&source);
+    for (sql, client) in Script::new(script).cartesian_product(&clients) {
+        let rows = client.cells(sql).unwrap_or_else(|error| panic!("{sql}\n{error}"));
+        let expected = oracle.rows(sql).unwrap();
+        assert!(agree(&rows, &expected), "{sql}\n{rows:?}\n{expected:?}");
+    }
+}
+
+#[test]
+fn subqueries_answer_as_in_postgres() {
+    compare_all(include_str!("subqueries.sql"));
+}
+
+#[test]
+fn functions_answer_as_in_postgres() {
+    compare_all(include_str!("functions.sql"));
+}
+
+#[test]
+fn what_would_be_misread_is_refused() {
+    let client = Client::new(TABLES);
+    let doubling = (0..20).fold("FROM n".to_owned(), |rows, _| format!("SELECT (SELECT x.a + 1) a FROM ({rows}) x"));
+    for (sql, part) in [
+        ("SELECT 2 ^ 3", "power(a, b)"),
+        ("SELECT 1_000", "a number is followed"),
+        ("SELECT 5 #3", "a number is followed"),
+        ("SELECT count(u.*) FROM n LEFT JOIN u USING (a)", "name a column"),
+        ("SELECT (SELECT c FROM u WHERE u.a = n.a) FROM n", "more than one row"),
+        ("DELETE FROM n WHERE EXISTS (SELECT 1 FROM u WHERE u.a = n.a GROUP BY ROLLUP (c))", "not supported"),
+        (
+            "WITH RECURSIVE r(y) AS (SELECT 1.0 UNION SELECT y * 1.5 FROM r WHERE y < 4) FROM r",
+            "cast its start to numeric",
+        ),
+        ("SELECT to_char(DATE '2024-01-01', 'DDth')", "\"th\""),
+        ("SELECT to_date('2024-02-30', 'YYYY-MM-DD')", "is no date"),
+        (&doubling, "limit of 5000 steps"),
+    ] {
+        client.fails(sql, &[part]);
+    }
+}
+
+#[test]
+fn instants_are_taken_apart_in_the_zone_that_is_asked_for() {
+    let client = Client::new("SET time_zone = 'America/New_York'");
+    client.check("SELECT to_timestamp(0)::date, to_timestamp(1.5)", "1969-12-31|1969-12-31 19:00:01.5-05");
+    client.check(
+        "SELECT TIMESTAMPTZ '2020-01-01 00:00+00' AT TIME ZONE 'Asia/Tokyo', TIMESTAMP '2020-01-01' AT TIME ZONE 'UTC'",
+        "2020-01-01 09:00:00|2019-12-31 19:00:00-05",
+    );
 }
 
 #[test]
@@ -40,10 +108,6 @@ fn subqueries() {
     let cases = cases.map(|(condition, rows)| (format!("SELECT a FROM n WHERE {condition}"), rows));
     check_all(&cases.each_ref().map(|(sql, rows)| (sql.as_str(), *rows)));
     let client = Client::new(TABLES);
-    for rows in ["OFFSET 1", "GROUP BY ROLLUP (c)"] {
-        client
-            .fails(&format!("DELETE FROM n WHERE EXISTS (SELECT 1 FROM u WHERE u.a = n.a {rows})"), &["not supported"]);
-    }
     assert_eq!(client.run("DELETE FROM n WHERE a = ANY (SELECT a FROM n WHERE c = 0); SELECT sum(a) FROM n"), "3");
 }
 
@@ -72,11 +136,13 @@ fn clauses() {
         ("SELECT count(*) BETWEEN 1 AND 599 FROM n, generate_series(1, 200) WHERE random() < 0.5 AND c >= 0", "true"),
         ("SELECT count(*) BETWEEN 1 AND 199 FROM (SELECT 1) a, generate_series(1, 200) WHERE random() < 0.5", "true"),
         ("SELECT count(*) < 2000 FROM generate_series(1, 10000) WHERE floor(random() * 10) = 5", "true"),
-        ("WITH w AS (SELECT random() r) SELECT r < 1 FROM w", "true"),
+        ("SELECT a FROM n ORDER BY (SELECT max(c) FROM u WHERE u.a = n.a) NULLS FIRST, 1 DESC", "5; 2; 1"),
+        (
+            "SELECT a, sum(a) OVER (w ORDER BY a), sum(a) OVER v FROM n WINDOW w AS (PARTITION BY c), v AS (w ORDER BY a DESC) ORDER BY a",
+            "1|1|3; 2|3|2; 5|5|5",
+        ),
+        ("SELECT '10' UNION ALL SELECT 9 ORDER BY 1", "9; 10"),
     ]);
-    let client = Client::new(TABLES);
-    client
-        .fails("WITH w AS (SELECT random() r), v AS (FROM w) SELECT x.r = y.r FROM v x, v y", &["v has random values"]);
 }
 
 #[test]
@@ -116,5 +182,4 @@ fn operators() {
         ),
         ("SELECT k FROM (VALUES (1, INTERVAL '40 days'), (2, INTERVAL '1 month')) v(k, span) ORDER BY span", "2; 1"),
     ]);
-    Client::new("").fails("SELECT 2 ^ 3", &["power(a, b)"]);
 }

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 #[derive(Debug)]
-pub(super) struct ThreeValuedIn;
+pub(in crate::semantics) struct ThreeValuedIn;
 
 impl AnalyzerRule for ThreeValuedIn {
     fn name(&self) -> &str {
@@ -66,13 +66,18 @@ fn in_filter(condition: Expr, is_conjunct: bool, schema: &DFSchema) -> Result<Ex
 fn spell_out_all(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let spelled = expr.transform_up(|expr| match expr {
         Expr::InSubquery(member) => spell_out(member, schema).map(Transformed::yes),
+        // Under its own name, the column of `k = ANY (SELECT k FROM t)` would be taken for the outer one.
+        Expr::SetComparison(mut set) => {
+            set.subquery = renamed(set.subquery)?;
+            Ok(Transformed::yes(Expr::SetComparison(set)))
+        }
         other => Ok(Transformed::no(other)),
     })?;
     Ok(spelled.data)
 }
 
 /// Under OR, DataFusion finds the subquery's column by its bare name, and fails if it finds that twice.
-pub(super) fn renamed(subquery: Subquery) -> Result<Subquery> {
+fn renamed(subquery: Subquery) -> Result<Subquery> {
     let element =
         Expr::from(subquery.subquery.schema().qualified_field(0)).alias_qualified(Some("list"), "listed value");
     Ok(Subquery {
@@ -82,15 +87,26 @@ pub(super) fn renamed(subquery: Subquery) -> Result<Subquery> {
 }
 
 fn spell_out(member: InSubquery, schema: &DFSchema) -> Result<Expr> {
-    let rows = Arc::clone(&member.subquery.subquery);
-    let element = Expr::from(rows.schema().qualified_field(0));
-    let unknown = if element.nullable(rows.schema())? || member.expr.nullable(schema)? {
-        let nulls = LogicalPlanBuilder::from(Arc::clone(&rows)).filter(element.is_null())?.build()?;
-        exists(Arc::new(nulls)).or(member.expr.clone().is_null().and(exists(rows)))
-    } else {
-        lit(false)
-    };
-    let negated = member.negated;
+    let (rows, subject, negated) = (Arc::clone(&member.subquery.subquery), member.expr.clone(), member.negated);
     let found = Expr::InSubquery(InSubquery { negated: false, subquery: renamed(member.subquery)?, ..member });
-    when(found, lit(!negated)).when(unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(negated))
+    let answer = three_valued(found, &subject, schema, rows, |rows| Ok(exists(rows)))?;
+    Ok(if negated { !answer } else { answer })
+}
+
+/// The answer to `subject = ANY (rows)` or another such comparison, given whether any row was `found` to pass it.
+pub(super) fn three_valued(
+    found: Expr,
+    subject: &Expr,
+    schema: &DFSchema,
+    rows: Arc<LogicalPlan>,
+    mut exists: impl FnMut(Arc<LogicalPlan>) -> Result<Expr>,
+) -> Result<Expr> {
+    let (element, mut unknown) = (Expr::from(rows.schema().qualified_field(0)), lit(false));
+    if element.nullable(rows.schema())? {
+        unknown = exists(Arc::new(LogicalPlanBuilder::from(Arc::clone(&rows)).filter(element.is_null())?.build()?))?;
+    }
+    if subject.nullable(schema)? {
+        unknown = unknown.or(subject.clone().is_null().and(exists(rows)?));
+    }
+    when(found, lit(true)).when(unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(false))
 }

@@ -1,0 +1,198 @@
+//! A sort of rows that fit in memory.
+//!
+//! DataFusion's sorts each batch and merges them all, comparing whole keys. Here the bytes in which keys differ are
+//! packed into integers, and those are sorted. Once memory runs short, its operator takes over the rows, and spills.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::interleave_record_batch;
+use arrow::row::{RowConverter, Rows, SortField};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use crate::batches::leaf::{Batches, resumed};
+use crate::batches::spool::free_memory;
+use crate::batches::{blocking, evaluated};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// An entry is this many bytes of a row's key, above the four of its number.
+const PACKED_BYTES: usize = 12;
+/// How far into the keys one pass looks for bytes that differ.
+const WINDOW: usize = 64;
+/// So few rows are sorted by their whole keys.
+const FEW_ROWS: usize = 48;
+/// Gathering from scattered rows slows down as they outgrow the caches, and a sort cannot be stopped midway.
+const MOST_ROWS: usize = 32 << 20;
+
+#[derive(Debug)]
+pub(super) struct PackedSortExec(SortExec);
+
+impl PackedSortExec {
+    /// The operator in place of this one, if it can do the work.
+    pub fn instead_of(plan: &Plan) -> Option<Plan> {
+        let stock = plan.downcast_ref::<SortExec>().filter(|stock| stock.fetch().is_none())?;
+        let is_sorted = stock.input().equivalence_properties().ordering_satisfy(stock.expr().clone()).ok()?;
+        (!is_sorted && converter(stock).is_ok()).then(|| Arc::new(Self(stock.clone())) as Plan)
+    }
+}
+
+fn converter(stock: &SortExec) -> Result<RowConverter> {
+    let (schema, mut fields) = (stock.schema(), Vec::new());
+    for key in stock.expr() {
+        fields.push(SortField::new_with_options(key.expr.data_type(&schema)?, key.options));
+    }
+    Ok(RowConverter::new(fields)?)
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the number is an entry's low bytes")]
+fn number(entry: u128) -> usize {
+    entry as u32 as usize
+}
+
+/// The rows' numbers in the order of their keys. No key is the start of another, so a short one may be padded.
+fn order(keys: &Rows) -> Vec<u128> {
+    let key = |entry: u128| keys.row(number(entry)).data();
+    let mut entries = (0..keys.num_rows() as u128).collect_vec();
+    // Each run's keys are equal up to its offset.
+    let mut runs = vec![(0..entries.len(), 0)];
+    while let Some((range, offset)) = runs.pop() {
+        let run = &mut entries[range.clone()];
+        let rest = |entry: u128| key(entry).get(offset..).unwrap_or_default();
+        if run.len() <= FEW_ROWS {
+            run.sort_unstable_by_key(|entry| (rest(*entry), *entry));
+            continue;
+        }
+        let (mut first, mut differs, mut longest) = ([0; WINDOW], [0_u8; WINDOW], 0);
+        first.iter_mut().zip(rest(run[0])).for_each(|(first, byte)| *first = *byte);
+        let mut shortest = usize::MAX;
+        for own in run.iter().map(|entry| rest(*entry)) {
+            itertools::izip!(&mut differs, &first, own).for_each(|(differs, first, byte)| *differs |= first ^ byte);
+            (shortest, longest) = (shortest.min(own.len()), longest.max(own.len()));
+        }
+        let telling = (0..WINDOW.min(longest)).filter(|at| differs[*at] != 0 || *at >= shortest);
+        let telling = telling.take(PACKED_BYTES).collect_vec();
+        for entry in &mut *run {
+            let (own, mut packed) = (rest(*entry), entry.to_be_bytes());
+            packed[..PACKED_BYTES].fill(0);
+            packed.iter_mut().zip(&telling).for_each(|(byte, at)| *byte = own.get(*at).copied().unwrap_or(0));
+            *entry = u128::from_be_bytes(packed);
+        }
+        run.sort_unstable();
+        let (seen, mut start) = (telling.get(PACKED_BYTES - 1).map_or(WINDOW, |last| last + 1), range.start);
+        for tied in run.chunk_by(|a, b| a >> 32 == b >> 32).filter(|_| seen < longest) {
+            runs.extend((tied.len() > 1).then(|| (start..start + tied.len(), offset + seen)));
+            start += tied.len();
+        }
+    }
+    entries
+}
+
+fn gathered(batches: Vec<RecordBatch>, order: Vec<u128>, size: usize, memory: MemoryReservation) -> Batches {
+    let places = batches.iter().enumerate().flat_map(|(n, batch)| (0..batch.num_rows()).map(move |row| (n, row)));
+    let (places, rows) = (places.collect_vec(), order.len());
+    let gather = move |start: usize| {
+        let _held = &memory;
+        let rows = order[start..].iter().take(size).map(|entry| places[number(*entry)]).collect_vec();
+        Ok(interleave_record_batch(&batches.iter().collect_vec(), &rows)?)
+    };
+    stream::iter((0..rows).step_by(size).map(gather)).boxed()
+}
+
+async fn sorted(stock: SortExec, mut input: Batches, context: Arc<TaskContext>) -> Result<Batches> {
+    let (converter, mut counter) = (converter(&stock)?, RecordBatchMemoryCounter::new());
+    let memory = MemoryConsumer::new("sorted rows").register(context.memory_pool());
+    // The operator that takes over needs room beside what has been read.
+    let budget = free_memory(&context) / (4 * stock.input().output_partitioning().partition_count());
+    let (mut batches, mut keys) = (Vec::new(), converter.empty_rows(0, 0));
+    while let Some(batch) = input.try_next().await? {
+        let before = keys.size();
+        converter.append(&mut keys, &evaluated(stock.expr().iter().map(|key| &key.expr), &batch)?)?;
+        let bytes = counter.count_batch(&batch) + keys.size() - before + batch.num_rows() * 32;
+        batches.push(batch);
+        if keys.num_rows() > MOST_ROWS || memory.size() + bytes > budget || memory.try_grow(bytes).is_err() {
+            let all = resumed(&stock.schema(), stream::iter(batches).map(Ok).chain(input).boxed())?;
+            return Ok(SortExec::new(stock.expr().clone(), all).execute(0, context)?.boxed());
+        }
+    }
+    let order = if keys.num_rows() > 1 << 14 { blocking(move || Ok(order(&keys))).await? } else { order(&keys) };
+    Ok(gathered(batches, order, context.session_config().batch_size(), memory))
+}
+
+impl DisplayAs for PackedSortExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for PackedSortExec {
+    fn name(&self) -> &str {
+        "PackedSortExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.0.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.0.children()
+    }
+
+    fn apply_expressions(
+        &self,
+        each: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.0.apply_expressions(each)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let stock = replace_children_if_necessary(Arc::new(self.0.clone()), children)?;
+        Ok(Self::instead_of(&stock).unwrap_or(stock))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let input = self.0.input().execute(partition, Arc::clone(&context))?.boxed();
+        let batches = stream::once(sorted(self.0.clone(), input, context)).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, StringArray};
+    use arrow::compute::SortOptions;
+    use arrow::datatypes::DataType;
+
+    use super::*;
+
+    #[test]
+    fn the_order_is_that_of_the_whole_keys() -> Result<()> {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (shared, letters, descending) in itertools::iproduct!([0, 7, 70, 200], [1, 3, 30], [false, true]) {
+            let mut text = |_| {
+                let tail: String = (0..random.usize(..=letters)).map(|_| ['\0', 'a'][random.usize(..2)]).collect();
+                (random.u8(..) > 9).then(|| "x".repeat(shared) + &tail)
+            };
+            let texts: ArrayRef = Arc::new((0..3000).map(&mut text).collect::<StringArray>());
+            let numbers: ArrayRef = Arc::new((0..3000).map(|_| random.i64(-2..300)).collect::<Int64Array>());
+            let options = SortOptions { descending, nulls_first: false };
+            let fields = [DataType::Utf8, DataType::Int64].map(|own| SortField::new_with_options(own, options));
+            let keys = RowConverter::new(fields.into())?.convert_columns(&[texts, numbers])?;
+            let expected = (0..3000).sorted_by_key(|row| keys.row(*row)).collect_vec();
+            assert_eq!(order(&keys).into_iter().map(number).collect_vec(), expected);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Aggregate and window functions, where DataFusion's ways to make them fast change their answers.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef, Float32Type, Float64Type};
+use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, Signature, WindowFrameBound,
+    WindowFrameUnits, WindowFunctionDefinition, cast,
+};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+use num_traits::Float;
+
+use super::percentiles;
+use super::sliding::Sliding;
+use crate::semantics::coercion::meet;
+use crate::semantics::temporal::INTERVAL;
+
+/// The starts of the names of functions that keep floats, or cannot slide by themselves.
+const STATISTICS: [&str; 6] = ["var", "stddev", "covar", "corr", "regr_", "bool_"];
+
+pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let first = |arguments: &[Expr]| arguments.first().map_or(Ok(DataType::Null), |first| first.get_type(schema));
+    let careful = |stock: &Arc<AggregateUDF>| Arc::new(AggregateUDF::new_from_impl(Careful(Arc::clone(stock))));
+    match &mut expr {
+        Expr::AggregateFunction(call) => match (call.func.name(), first(&call.params.args)?) {
+            ("min" | "max", DataType::Float32 | DataType::Float64) | ("corr", _) => call.func = careful(&call.func),
+            ("avg", INTERVAL) if !call.params.distinct => call.func = Arc::new(percentiles::mean_interval()),
+            _ => {}
+        },
+        Expr::WindowFunction(call) => {
+            let (name, params) = (call.fun.name().to_owned(), &mut call.params);
+            let keeps_floats = STATISTICS.iter().any(|start| name.starts_with(start))
+                || (matches!(&*name, "sum" | "avg") && first(&params.args)?.is_floating());
+            match (&mut call.fun, &*name, &mut params.args[..]) {
+                (WindowFunctionDefinition::AggregateUDF(stock), ..) if keeps_floats && !params.distinct => {
+                    *stock = careful(stock)
+                }
+                (_, "lag" | "lead", [_, Expr::Literal(offset, _), ..]) if offset.is_null() => {
+                    return not_impl_err!("NULL as the offset of {name}");
+                }
+                (_, "lag" | "lead", [value, _, default]) if value.get_type(schema)?.is_numeric() => {
+                    meet(vec![value, default], schema)?;
+                }
+                _ => {}
+            }
+            // A bound that overflows its key's type would take in the rows whose key is NULL.
+            let frame = &params.window_frame;
+            let is_offset = |bound: &WindowFrameBound| *bound != WindowFrameBound::CurrentRow && !bound.is_unbounded();
+            if let (WindowFrameUnits::Range, [key]) = (frame.units, &mut params.order_by[..])
+                && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
+                && key.expr.get_type(schema)?.is_signed_integer()
+            {
+                key.expr = cast(std::mem::take(&mut key.expr), DataType::Int64);
+            }
+        }
+        _ => {}
+    }
+    Ok(expr)
+}
+
+/// DataFusion's function, by its plain accumulator alone. Its grouped `corr` sums squares, which cancel; and its
+/// grouped `min` and `max` of floats start from the greatest finite one, and cannot compare NaN.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Careful(Arc<AggregateUDF>);
+
+fn extreme<T: ArrowPrimitiveType<Native: Float> + Send>(is_max: bool) -> Box<dyn GroupsAccumulator> {
+    let keep = move |kept: &mut T::Native, new: T::Native| {
+        let (less, more) = if is_max { (*kept, new) } else { (new, *kept) };
+        if more.is_nan() || less < more {
+            *kept = new;
+        }
+    };
+    let start = if is_max { T::Native::neg_infinity() } else { T::Native::nan() };
+    Box::new(PrimitiveGroupsAccumulator::<T, _>::new(&T::DATA_TYPE, keep).with_starting_value(start))
+}
+
+impl AggregateUDFImpl for Careful {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(types)
+    }
+
+    fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
+        self.0.default_value(data_type)
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::Insensitive
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        self.0.state_fields(args)
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.0.accumulator(args)
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        let stock = AggregateExprBuilder::new(Arc::clone(&self.0), args.exprs.to_vec()).alias(args.name);
+        Ok(Box::new(Sliding::new(stock.schema(Arc::new(args.schema.clone())).build()?)?))
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        matches!(self.name(), "min" | "max")
+    }
+
+    fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        let make =
+            if *args.return_type() == DataType::Float32 { extreme::<Float32Type> } else { extreme::<Float64Type> };
+        Ok(make(self.name() == "max"))
+    }
+}

@@ -1,0 +1,41 @@
+//! Rounding and logarithms.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::ScalarValue;
+use datafusion::functions::math::{log2, log10};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, cast};
+
+use crate::semantics::decimal::Digits;
+use crate::semantics::function::{Returns, function};
+
+pub(super) const NAMES: [&str; 5] = ["log", "ceil", "floor", "trunc", "round"];
+
+pub(super) fn mend(call: &ScalarFunction, types: &[DataType], _: &Arc<str>) -> Option<Expr> {
+    let is = |base: &Expr, wanted| base.as_literal() == Some(&ScalarValue::Int64(Some(wanted)));
+    let float = |x: &Expr| cast(x.clone(), DataType::Float64);
+    let digits = types.first().and_then(Digits::of);
+    let on = |digits: Digits| {
+        let arguments = [cast(call.args[0].clone(), digits.data_type())].into_iter().chain(call.args[1..].to_vec());
+        call.func.call(arguments.collect())
+    };
+    Some(match (call.name(), &call.args[..]) {
+        // A quotient of two logarithms falls just short of a whole power.
+        ("log", [x]) => log10().call(vec![float(x)]),
+        ("log", [base, x]) if is(base, 10) => log10().call(vec![float(x)]),
+        ("log", [base, x]) if is(base, 2) => log2().call(vec![float(x)]),
+        // `ceil(9.9)` needs one more digit.
+        ("ceil" | "floor", [_]) => digits.map(|digits| on(Digits { whole: digits.whole + 1, ..digits }))?,
+        ("trunc", _) if types.first()?.is_integer() => on(digits?),
+        ("round", [x]) if types[0].is_floating() => {
+            let even = |x: &[ArrayRef]| {
+                Ok(Arc::new(x[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even)) as _)
+            };
+            function("round to even", Returns::Same, even).call(vec![float(x)])
+        }
+        _ => return None,
+    })
+}
