@@ -6,6 +6,7 @@ mod excel;
 mod heading;
 mod json;
 mod options;
+mod parquet;
 mod sas;
 mod table;
 pub(crate) mod text;
@@ -17,10 +18,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ::arrow::datatypes::{Schema, SchemaRef};
+use ::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::file_format::parquet::ParquetFormat;
-use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::execution::SessionState;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -177,7 +176,7 @@ pub(crate) async fn open(
     if let Some(path) = paths.iter().find(|path| !is_text && is_gzip(path)) {
         return Err(Error::file(path, "only text is read through gzip; unpack it first"));
     } else if format == Format::Parquet {
-        return parquet(&paths, state).await.map_err(|error| Error::file(pattern, Error::from(error)));
+        return parquet::open(&paths, state).await.map_err(|error| Error::file(pattern, Error::from(error)));
     }
     let run = Arc::clone(run);
     let inspected = tokio::task::spawn_blocking(move || match format {
@@ -191,22 +190,4 @@ pub(crate) async fn open(
         Err(Error::File { cause, .. }) if kept.is_some() => Err(Error::File { path: pattern.to_owned(), cause }),
         table => Ok(Arc::new(table?)),
     }
-}
-
-async fn parquet(paths: &[PathBuf], state: &SessionState) -> datafusion::common::Result<Arc<dyn TableProvider>> {
-    let url = |path: &PathBuf| {
-        let url = url::Url::from_file_path(path.canonicalize()?)
-            .map_err(|()| Error::file(path, "its path cannot be written as a URL"))?;
-        ListingTableUrl::try_new(url, None)
-    };
-    let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
-    let options = ListingOptions::new(Arc::new(format)).with_file_extension("");
-    let (urls, mut schemas) = (paths.iter().map(url).collect::<Result<Vec<_>, _>>()?, Vec::new());
-    for url in &urls {
-        schemas.push(Arc::unwrap_or_clone(options.infer_schema(state, url).await?));
-    }
-    let schema = Arc::new(Schema::try_merge(schemas)?);
-    Ok(Arc::new(ListingTable::try_new(
-        ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(schema),
-    )?))
 }

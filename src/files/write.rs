@@ -8,15 +8,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::FileWriter;
-use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::WriterProperties;
 use flate2::write::GzEncoder;
 use futures::TryStreamExt;
 
 use super::Format;
 use super::excel::write::ExcelWriter;
 use super::options::delimiter;
+use super::parquet::ParquetWriter;
 use super::text::{TextFormat, TextWriter};
 use crate::batches::blocking;
 use crate::progress::Meter;
@@ -24,9 +22,6 @@ use crate::semantics::without_dictionaries;
 use crate::settings::{bad_value, switch};
 use crate::statement::Options;
 use crate::{Error, Result, Rows};
-
-/// A Parquet row group is ended at this size, which bounds the writer's memory.
-const ROW_GROUP_BYTES: usize = 32 << 20;
 
 pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
 type Out = BufWriter<File>;
@@ -47,16 +42,6 @@ impl<W: Write + Send> Sink for Text<W> {
 
     fn finish(self: Box<Self>) -> Result<(), Failure> {
         Ok(self.0.finish().and_then(self.1)?)
-    }
-}
-
-impl Sink for ArrowWriter<Out> {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
-        Ok(self.write(batch)?)
-    }
-
-    fn finish(self: Box<Self>) -> Result<(), Failure> {
-        Ok(self.into_inner()?.flush()?)
     }
 }
 
@@ -117,7 +102,7 @@ impl Style {
         }
     }
 
-    fn sink(&self, out: Out, schema: &SchemaRef, path: &Path) -> Result<Box<dyn Sink>, Failure> {
+    fn sink(&self, out: Out, schema: &SchemaRef, path: &Path, threads: usize) -> Result<Box<dyn Sink>, Failure> {
         let is_old_workbook = path
             .extension()
             .is_some_and(|end| ["xls", "xlsb", "xlsm", "ods"].iter().any(|e| end.eq_ignore_ascii_case(e)));
@@ -132,12 +117,7 @@ impl Style {
                 Box::new(Text(TextWriter::new(out, format, schema, self.header, &self.null), |_| Ok(())))
             }
             (None, _, true) => return Err("only text is written with gzip".into()),
-            (None, Format::Parquet, _) => {
-                let properties = WriterProperties::builder()
-                    .set_compression(Compression::SNAPPY)
-                    .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
-                Box::new(ArrowWriter::try_new(out, Arc::clone(schema), Some(properties.build()))?)
-            }
+            (None, Format::Parquet, _) => Box::new(ParquetWriter::new(out, schema, threads)?),
             // A file has one dictionary for each column, and batches may each have their own.
             (None, Format::Arrow, _) => {
                 Box::new(FileWriter::try_new(out, &Schema::new(without_dictionaries(schema.fields())))?)
@@ -168,7 +148,7 @@ impl Target {
     }
 
     /// Returns the number of rows. Each batch is written on a thread of its own while the next is made.
-    pub async fn write(&self, mut rows: Rows, meter: &Meter) -> Result<usize> {
+    pub async fn write(&self, mut rows: Rows, threads: usize, meter: &Meter) -> Result<usize> {
         let failed = |error: Failure| Error::file(&self.path, error);
         let stage = |schema: SchemaRef| {
             let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -176,7 +156,7 @@ impl Target {
             if let Ok(replaced) = self.path.metadata() {
                 staged.as_file().set_permissions(replaced.permissions())?;
             }
-            Ok((self.style.sink(BufWriter::new(staged.as_file().try_clone()?), &schema, &self.path)?, staged))
+            Ok((self.style.sink(BufWriter::new(staged.as_file().try_clone()?), &schema, &self.path, threads)?, staged))
         };
         let (mut sink, staged) = stage(rows.schema()).map_err(failed)?;
         meter.enter(format!("writing {}", self.path.display()));

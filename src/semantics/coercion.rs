@@ -9,7 +9,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union, cast, lit};
+use datafusion::logical_expr::{
+    Distinct, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Subquery, Union, cast, lit,
+};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use farjoin_connector::values::NUMERIC;
@@ -17,6 +19,8 @@ use itertools::Itertools;
 
 use super::arithmetic::{Operation, beside};
 use super::decimal::Digits;
+use super::rebuild::project;
+use super::temporal::INTERVAL;
 use super::{floats, guards, library, spans, type_name};
 
 /// Functions whose arguments meet.
@@ -55,7 +59,8 @@ fn coerce(plan: LogicalPlan, zone: &Arc<str>) -> Result<LogicalPlan> {
     let plan = rewrite_expressions(unify_inputs(plan)?, |expr| {
         let expr = library::mend(spans::mend(expr, &schema)?, &schema, zone)?;
         let typed = stock.f_up(unify(expr, &schema)?)?.data;
-        floats::mend(guards::keep_case(without_null_member(fold_arguments(typed)), &schema)?, &schema)
+        let typed = library::without_order(without_null_member(fold_arguments(typed)));
+        floats::mend(guards::keep_case(typed, &schema)?, &schema)
     })?;
     stock.coerce_plan(plan)?.recompute_schema()
 }
@@ -268,6 +273,13 @@ fn unify_subquery(needle: &mut Expr, subquery: &mut Subquery, schema: &DFSchema)
     let column = subquery.subquery.schema().fields().first().map(|field| field.data_type().clone());
     let common = cast_all(vec![needle], column, schema)?;
     subquery.subquery = cast_columns(Arc::clone(&subquery.subquery), &[common])?;
+    if let [field] = &subquery.subquery.schema().fields()[..]
+        && *field.data_type() == INTERVAL
+    {
+        let length = spans::length(Expr::from(subquery.subquery.schema().qualified_field(0)));
+        subquery.subquery = Arc::new(project(subquery.subquery.as_ref().clone(), [length])?);
+        *needle = spans::length(std::mem::take(needle).cast_to(&INTERVAL, schema)?);
+    }
     Ok(())
 }
 
@@ -319,6 +331,12 @@ fn unify_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
                 spans::by_length(vec![&mut key.expr], sort.input.schema())?;
             }
             LogicalPlan::Sort(sort)
+        }
+        LogicalPlan::Distinct(Distinct::On(mut first)) => {
+            for key in first.sort_expr.iter_mut().flatten().map(|key| &mut key.expr).chain(&mut first.on_expr) {
+                spans::by_length(vec![key], first.input.schema())?;
+            }
+            LogicalPlan::Distinct(Distinct::On(first))
         }
         LogicalPlan::Filter(mut filter) if filter.predicate.get_type(filter.input.schema())?.is_null() => {
             filter.predicate = cast(filter.predicate, DataType::Boolean);

@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, Window};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::floats::one_nan;
-use super::rebuild::{columns_of, keeping_names, project};
+use super::rebuild::{columns_of, keeping_names, project, under_alias};
 use super::spans;
 use super::temporal::INTERVAL;
 
@@ -61,25 +61,21 @@ fn mend(function: &mut Expr, result: &mut Expr, own: &DataType) {
 }
 
 /// The functions' columns are the last of a node. Returns what reads each of the node's columns.
-fn mend_all(functions: &mut [Expr], schema: &datafusion::common::DFSchema) -> Vec<Expr> {
+fn mend_all(functions: &mut [Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
     let mut results = columns_of(schema);
     for (function, (result, field)) in functions.iter_mut().rev().zip(results.iter_mut().zip(schema.fields()).rev()) {
-        mend(function, result, field.data_type());
-        if function.schema_name().to_string() != *field.name() {
-            *function = std::mem::take(function).alias(field.name());
-        }
+        *function = under_alias(std::mem::take(function), |function| mend(function, result, field.data_type()))?;
     }
-    results
+    Ok(results)
 }
 
 fn grouped(own: Aggregate) -> Result<LogicalPlan> {
     let (mut keys, mut totals) = (own.group_expr.clone(), own.aggr_expr.clone());
-    let mut results = mend_all(&mut totals, &own.schema);
+    let mut results = mend_all(&mut totals, &own.schema)?;
     for (n, (key, field)) in keys.iter_mut().zip(own.schema.fields()).enumerate() {
         if *field.data_type() == INTERVAL && !matches!(key, Expr::GroupingSet(_)) {
             let (span, name) = (std::mem::take(key).unalias(), format!("interval #{n}"));
-            (*key, results[n]) =
-                (spans::length(span.clone()), Expr::Column(datafusion::common::Column::from_name(&name)));
+            (*key, results[n]) = (spans::length(span.clone()), Expr::Column(Column::from_name(&name)));
             totals.push(min(span).alias(name));
         }
     }
@@ -91,7 +87,7 @@ fn grouped(own: Aggregate) -> Result<LogicalPlan> {
 
 fn windowed(own: Window) -> Result<LogicalPlan> {
     let mut functions = own.window_expr.clone();
-    let results = mend_all(&mut functions, &own.schema);
+    let results = mend_all(&mut functions, &own.schema)?;
     if results == columns_of(&own.schema) {
         return Ok(LogicalPlan::Window(own));
     }

@@ -12,7 +12,7 @@ use super::cast;
 /// Functions that fail on some ordinary values.
 const PARTIAL: [&str; 8] = ["sqrt", "ln", "log", "log10", "to_date", "to_timestamp", "read by", "only"];
 
-fn can_fail(expr: &Expr, schema: &DFSchema) -> bool {
+pub(super) fn can_fail(expr: &Expr, schema: &DFSchema) -> bool {
     let fails = |part: &Expr| match (Operation::parts(part), cast::parts(part), part) {
         (Some((Operation::Divide | Operation::Remainder, _, divisor)), ..) => divisor.any_column_refs(),
         (_, Some((from, to)), _) => {

@@ -17,6 +17,7 @@ pub(crate) mod library;
 pub(crate) mod lists;
 pub(crate) mod once;
 pub(crate) mod optimizer;
+mod order;
 mod projections;
 pub(crate) mod ranges;
 mod rebuild;
@@ -74,8 +75,9 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
             Arc::new(coercion::Coercion),
             Arc::new(unnest::ForgetUniqueness),
             Arc::new(once::ShareWithTables),
-            Arc::new(subquery::FlattenSubqueries),
+            Arc::new(order::KeepOrder),
             Arc::new(groups::MendGroups),
+            Arc::new(subquery::FlattenSubqueries),
             Arc::new(subquery::ThreeValuedIn),
             Arc::new(bags::CountCopies),
             Arc::new(subquery::NameCorrelatedColumns),

@@ -20,3 +20,10 @@ pub(super) fn keeping_names(values: Vec<Expr>, schema: &DFSchema) -> impl Iterat
 pub(super) fn project(rows: LogicalPlan, columns: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
     Projection::try_new(columns.into_iter().collect(), Arc::new(rows)).map(LogicalPlan::Projection)
 }
+
+/// Changes an expression that makes a column, which keeps its name.
+pub(super) fn under_alias(mut column: Expr, change: impl FnOnce(&mut Expr)) -> Result<Expr> {
+    let name = column.name_for_alias()?;
+    change(&mut column);
+    column.alias_if_changed(name)
+}

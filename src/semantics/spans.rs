@@ -8,7 +8,7 @@ use arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, IntervalMonthDayNano, IntervalMonthDayNanoType, i256,
 };
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, when};
 use farjoin_connector::values::MICROS_PER_DAY;
 
 use super::function::{Returns, function};
@@ -81,6 +81,12 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         Expr::ScalarFunction(call) if matches!(call.name(), "greatest" | "least") && call.args.iter().all(is_span) => {
             call.args = std::mem::take(&mut call.args).into_iter().map(packed).collect();
             return Ok(unpacked(expr));
+        }
+        Expr::ScalarFunction(call)
+            if call.name() == "nullif" && call.args.len() == 2 && call.args.iter().all(is_span) =>
+        {
+            let differs = length(call.args[0].clone()).eq(length(call.args[1].clone())).is_not_true();
+            return when(differs, call.args[0].clone()).end();
         }
         Expr::AggregateFunction(call) => {
             let is_counted = call.params.distinct && call.func.name() == "count";

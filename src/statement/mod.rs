@@ -7,6 +7,7 @@ mod client;
 mod commands;
 mod depth;
 pub(crate) mod expression;
+mod ignored;
 mod infer;
 mod kind;
 pub(crate) mod limits;
@@ -20,7 +21,9 @@ pub(crate) mod references;
 mod rewrite;
 pub(crate) mod script;
 mod tables;
+mod tokens;
 mod using;
+mod values;
 pub(crate) mod walk;
 mod windows;
 

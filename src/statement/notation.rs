@@ -45,6 +45,28 @@ pub(super) fn mend(expr: &mut Expr) -> Result<()> {
             let any = joined(list.iter().map(equal).collect::<Result<Vec<_>>>()?.into_iter(), &Operator::Or);
             *expr = if *negated { not(any) } else { any };
         }
+        Expr::BinaryOp { left, op, right }
+            if is_bitwise(op)
+                && [&**left, &**right].iter().any(
+                    |side| matches!(side, Expr::BinaryOp { op: inner, .. } if inner != op && is_bitwise(inner)),
+                ) =>
+        {
+            return Err(Error::of(
+                Reason::Unsupported,
+                "databases differ on which of &, |, << and >> comes first; add parentheses",
+            ));
+        }
+        // `a = b IN (…)` compares `a` with the outcome of the test.
+        Expr::InList { expr: subject, .. }
+        | Expr::InSubquery { expr: subject, .. }
+        | Expr::Between { expr: subject, .. }
+            if matches!(**subject, Expr::BinaryOp { op: Operator::Eq | Operator::NotEq, .. }) =>
+        {
+            if let Expr::BinaryOp { left, op, right } = take(subject) {
+                *subject = right;
+                *expr = binary(*left, op, take(expr));
+            }
+        }
         Expr::IsNull(row) if let Expr::Tuple(parts) = &**row => {
             *expr = joined(parts.iter().map(|part| Expr::IsNull(part.clone().into())), &Operator::And);
         }
@@ -52,10 +74,12 @@ pub(super) fn mend(expr: &mut Expr) -> Result<()> {
             *expr = joined(parts.iter().map(|part| Expr::IsNotNull(part.clone().into())), &Operator::And);
         }
         // DataFusion's is false where nothing matches, even if a NULL might have.
-        Expr::AnyOp { compare_op: Operator::Eq, right, .. } if !matches!(**right, Expr::Subquery(_)) => {
+        Expr::AnyOp { right, .. } if !matches!(**right, Expr::Subquery(_)) => {
+            let has_any = not(call("array_empty", [Expr::clone(right)]));
             let has_null =
                 Expr::IsNotNull(call("array_position", [Expr::clone(right), Expr::value(Value::Null)]).into());
-            *expr = binary(take(expr), Operator::Or, binary(Expr::value(Value::Null), Operator::And, has_null));
+            let any = binary(take(expr), Operator::Or, binary(Expr::value(Value::Null), Operator::And, has_null));
+            *expr = binary(any, Operator::And, has_any);
         }
         Expr::SimilarTo { pattern, escape_char, .. } => {
             let text = |value: &Value| value.clone().into_string();
@@ -104,6 +128,13 @@ pub(super) fn mend(expr: &mut Expr) -> Result<()> {
         _ => regroup(expr),
     }
     Ok(())
+}
+
+fn is_bitwise(op: &Operator) -> bool {
+    matches!(
+        op,
+        Operator::BitwiseAnd | Operator::BitwiseOr | Operator::PGBitwiseShiftLeft | Operator::PGBitwiseShiftRight
+    )
 }
 
 /// Rows compare part by part. DataFusion would make structs of them, in which NULL equals NULL.

@@ -8,10 +8,10 @@ use sqlparser::ast;
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::ParserError;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::names::Spellings;
-use super::{Options, Path, QueryText, Statement, limits, place};
+use super::{Options, Path, QueryText, Statement, limits, place, tokens};
 use crate::{Error, Reason, Result};
 
 /// Why a statement is not taken.
@@ -60,11 +60,9 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
         .tokenize_with_location()
         .map_err(|error| Error::Syntax(error.to_string()))?;
     limits::check(&tokens)?;
-    check_hints(&tokens)?;
-    check_numbers(&tokens)?;
     let spellings = Arc::new(Spellings::fold(&mut tokens));
     let inner = sqlparser::parser::Parser::new(&GenericDialect).with_recursion_limit(limits::MAX_NESTING * 4);
-    let mut parser = Parser { inner: inner.with_tokens_with_locations(with_selects(tokens)), text, spellings };
+    let mut parser = Parser { inner: inner.with_tokens_with_locations(tokens::mended(tokens)?), text, spellings };
     // Any token of a mistyped ATTACH may be a piece of a password.
     let attaches = parser.peek_keyword(Keyword::ATTACH);
     let names_user = matches!(parser.peek_tokens(), [Token::Word(_), Token::Word(word)] if word.keyword == Keyword::USER)
@@ -103,71 +101,6 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
 pub(crate) fn looks_like_address(text: &str) -> bool {
     let text = text.to_lowercase();
     text.contains("://") || ["password", "pwd"].iter().any(|key| text.contains(key) && text.contains('='))
-}
-
-/// The parser would pass over a hint in any other place as a comment.
-fn check_hints(tokens: &[TokenWithSpan]) -> Result<()> {
-    let mut after_select = false;
-    for token in tokens {
-        match &token.token {
-            Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+') && !after_select => {
-                return Err(Error::Syntax(format!("the hint /*{text}*/ must come right after SELECT")));
-            }
-            Token::Whitespace(_) => {}
-            other => after_select = matches!(other, Token::Word(word) if word.keyword == Keyword::SELECT),
-        }
-    }
-    Ok(())
-}
-
-/// The parser would read `1_000` as 1 under the alias `_000`, and likewise `5#3`.
-fn check_numbers(tokens: &[TokenWithSpan]) -> Result<()> {
-    let mut after_number = false;
-    for (token, next) in tokens.iter().zip(tokens.iter().skip(1)) {
-        after_number =
-            matches!(token.token, Token::Number(..)) || (after_number && matches!(token.token, Token::Whitespace(_)));
-        if let Token::Word(word) = &next.token
-            && word.quote_style.is_none()
-            && (matches!(token.token, Token::Number(..)) || (after_number && word.value.starts_with('#')))
-        {
-            return Err(Error::Syntax(format!("a number is followed by a letter, _ or #{}", next.span.start)));
-        }
-    }
-    Ok(())
-}
-
-/// Puts `SELECT *` before each FROM that starts a query. The parser would give that query no columns.
-fn with_selects(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    use Keyword::*;
-    /// For each open parenthesis: whether a FROM in it would belong to something, and the one that did not.
-    type Level = (bool, Option<usize>);
-    let (mut levels, mut starts, mut previous) = (vec![Level::default()], Vec::new(), NoKeyword);
-    let meaningful = tokens.iter().enumerate().filter(|(_, token)| !matches!(token.token, Token::Whitespace(_)));
-    for (n, (at, token)) in meaningful.enumerate() {
-        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { NoKeyword };
-        let (is_nested, Some(level)) = (levels.len() > 1, levels.last_mut()) else { break };
-        match (&token.token, keyword) {
-            (Token::LParen, _) => {
-                levels.push((matches!(previous, EXTRACT | SUBSTRING | SUBSTR | TRIM | OVERLAY), None))
-            }
-            (Token::RParen, _) if is_nested => starts.extend(levels.pop().and_then(|level| level.1)),
-            (_, UNION | INTERSECT) => starts.extend(std::mem::take(level).1),
-            (_, EXCEPT) if level.1.is_some() => starts.extend(std::mem::take(level).1),
-            (_, FROM) if previous == EXCEPT || (!level.0 && previous != DISTINCT) => *level = (true, Some(at)),
-            (_, SELECT) => *level = (true, None),
-            (_, DELETE | UPDATE | SHOW | COPY | FETCH) if n == 0 || previous == EXPLAIN => level.0 = true,
-            (Token::Word(word), _) if previous == CREATE && word.value == "subscription" => level.0 = true,
-            _ => {}
-        }
-        previous = keyword;
-    }
-    starts.extend(levels.into_iter().filter_map(|level| level.1));
-    starts.sort_unstable();
-    for at in starts.into_iter().rev() {
-        let span = tokens[at].span;
-        tokens.splice(at..at, [Token::make_keyword("select"), Token::Mul].map(|token| TokenWithSpan::new(token, span)));
-    }
-    tokens
 }
 
 /// A query that farjoin wrote itself.

@@ -133,12 +133,9 @@ impl RelationPlanner for Relations {
         factor: ast::TableFactor,
         _: &mut dyn RelationPlannerContext,
     ) -> EngineResult<RelationPlanning> {
-        if let ast::TableFactor::Table { name, alias, sample, version, .. } = &factor
+        if let ast::TableFactor::Table { name, alias, .. } = &factor
             && let Some((plan, name)) = references::number_of(name).and_then(|number| self.0.get(number))
         {
-            if sample.is_some() || version.is_some() {
-                return datafusion::common::not_impl_err!("TABLESAMPLE and AS OF");
-            }
             let plan = if alias.is_some() {
                 plan.clone()
             } else {

@@ -6,15 +6,15 @@ use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use sqlparser::ast::{
     BinaryOperator, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, UnaryOperator, Value,
+    FunctionArguments, Ident, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, Value,
 };
 
 use super::casts::{self, cast};
 use super::names::{Headings, Spellings, internal_names};
 use super::notation::take;
 use super::walk::{Walker, walk};
-use super::{Parameters, clauses, notation, windows};
-use crate::{Error, Result};
+use super::{Parameters, clauses, ignored, notation, values, windows};
+use crate::Result;
 
 /// Names every output column, and numbers the parameters. Returns their names and values in that order.
 pub(super) fn finish(
@@ -127,16 +127,6 @@ pub(super) fn call<const N: usize>(name: &str, arguments: [Expr; N]) -> Expr {
     })
 }
 
-fn is_float(expr: &Expr) -> bool {
-    match expr {
-        Expr::Cast { data_type, .. } => {
-            matches!(data_type, DataType::Double(_) | DataType::DoublePrecision | DataType::Float(_) | DataType::Float8)
-        }
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr } | Expr::Nested(expr) => is_float(expr),
-        _ => false,
-    }
-}
-
 fn is_arithmetic(operator: &BinaryOperator) -> bool {
     use BinaryOperator::*;
     matches!(operator, Plus | Minus | Multiply | Divide | Modulo)
@@ -163,15 +153,14 @@ impl Walker for Rewriter<'_> {
         if let SetExpr::Select(select) = &*query.body {
             windows::write_out(&mut query.order_by, &select.named_window)?;
         }
+        values::select_subqueries(query)?;
         clauses::resolve_fetch(query)?;
         clauses::resolve_order(query);
         clauses::mark_with_tables(query)
     }
 
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
-        if select.into.is_some() {
-            return Err(Error::invalid("SELECT … INTO is not supported; write CREATE TABLE … AS SELECT"));
-        }
+        ignored::in_select(select)?;
         clauses::resolve_positions(select)?;
         self.titles.push(select.projection.iter().map(|item| self.title(item)).collect());
         clauses::spread_series(select);
@@ -230,6 +219,8 @@ impl Walker for Rewriter<'_> {
     }
 
     fn leave_table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        ignored::in_table(factor)?;
+        clauses::name_series(factor);
         if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
         {
             self.note_columns(alias);
@@ -237,26 +228,16 @@ impl Walker for Rewriter<'_> {
         Ok(())
     }
 
-    /// A column of VALUES that has a float in it is a column of floats.
     fn leave_query(&mut self, query: &mut Query) -> Result<()> {
         if let (SetExpr::Values(values), false) = (&mut *query.body, self.is_inserted) {
-            let floats: HashSet<usize> =
-                values.rows.iter().flat_map(|row| row.content.iter().positions(is_float)).collect();
-            for (_, cell) in values
-                .rows
-                .iter_mut()
-                .flat_map(|row| row.content.iter_mut().enumerate())
-                .filter(|(n, _)| floats.contains(n))
-            {
-                cast(cell, DataType::DoublePrecision);
-            }
+            values::spread_floats(values);
         }
         Ok(())
     }
 
     fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
         notation::mend(expr)?;
-        casts::mend(expr);
+        casts::mend(expr)?;
         let parts = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(parts) => parts,
@@ -267,7 +248,7 @@ impl Walker for Rewriter<'_> {
             }
             Expr::Function(call) => {
                 flatten(call);
-                return Ok(());
+                return ignored::in_call(call);
             }
             Expr::Value(value) => {
                 match &mut value.value {

@@ -70,6 +70,14 @@ fn what_would_be_misread_is_refused() {
         ),
         ("SELECT to_char(DATE '2024-01-01', 'DDth')", "\"th\""),
         ("SELECT to_date('2024-02-30', 'YYYY-MM-DD')", "is no date"),
+        ("SELECT (SELECT sum(n.c)) FROM n", "outer query's columns alone"),
+        ("SELECT 1 | 2 & 4", "add parentheses"),
+        ("SELECT now() AT TIME ZONE '+02:00'", "name the zone"),
+        ("SELECT c FROM n GROUP BY c WITH ROLLUP", "ROLLUP (…)"),
+        ("FROM generate_series(5, 6) WITH ORDINALITY", "ORDINALITY"),
+        ("FROM (FROM n) z TABLESAMPLE BERNOULLI (0)", "TABLESAMPLE"),
+        ("FROM n PARTITION (p0)", "PARTITION"),
+        ("SELECT a FROM n START WITH a = 1 CONNECT BY a = c", "CONNECT BY"),
         (&doubling, "limit of 5000 steps"),
     ] {
         client.fails(sql, &[part]);

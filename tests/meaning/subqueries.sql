@@ -29,3 +29,9 @@ WITH RECURSIVE w AS (SELECT a FROM n LIMIT 1), r(k) AS (SELECT a FROM w UNION AL
 WITH RECURSIVE r(x,y) AS (SELECT 1,1.0::numeric UNION ALL SELECT x+1,y*1.5 FROM r WHERE x<4) SELECT y FROM r;
 SELECT percentile_cont(0.95) WITHIN GROUP (ORDER BY x), percentile_cont(0.25) WITHIN GROUP (ORDER BY x DESC), percentile_disc(0.5) WITHIN GROUP (ORDER BY x), mode() WITHIN GROUP (ORDER BY x), variance(x), every(x>0) FROM (VALUES (0),(10),(1000000000),(NULL)) v(x);
 SELECT c, percentile_cont(0.5) WITHIN GROUP (ORDER BY a), mode() WITHIN GROUP (ORDER BY a DESC) FROM n GROUP BY c;
+SELECT a, (SELECT a FROM (SELECT u.a FROM u WHERE u.a < n.a ORDER BY u.a DESC) z WHERE a > 0 LIMIT 1) FROM n;
+SELECT a, (SELECT u.a FROM u ORDER BY abs(u.a - n.a), 1 LIMIT 1), (SELECT string_agg(a::text, '-') FROM (SELECT a FROM u WHERE u.a <= n.a ORDER BY a DESC) z) FROM n;
+SELECT (SELECT 10 / count(*) FROM u WHERE u.a = n.a) FROM n WHERE a < 3;
+SELECT x, (SELECT count(*) FROM u WHERE v.x > INTERVAL '1 hour') FROM (VALUES (INTERVAL '1 month'), (INTERVAL '30 days')) v(x);
+SELECT INTERVAL '1 month' > ANY (SELECT INTERVAL '40 days') WHERE INTERVAL '1 month' IN (SELECT INTERVAL '30 days');
+VALUES ((SELECT max(a) + 1 FROM n), 1), (2, 3);

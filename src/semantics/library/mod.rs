@@ -2,6 +2,7 @@
 //! once its arguments have their types.
 
 mod aggregates;
+mod bytes;
 mod moments;
 mod numbers;
 mod patterns;
@@ -13,10 +14,13 @@ use std::sync::Arc;
 
 use datafusion::common::{DFSchema, Result};
 use datafusion::functions::core::expr_fn::nullif;
+use datafusion::functions_nested::remove::array_remove_all_udf;
+use datafusion::functions_nested::replace::array_replace_all_udf;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, ScalarUDF, lit};
 use itertools::Itertools;
 
 pub(crate) use moments::{AT_ZONE, ROUNDED};
+pub(super) use numbers::without_order;
 
 /// The functions that are added, and those that get PostgreSQL's name as well.
 pub(super) fn scalars() -> Vec<Arc<ScalarUDF>> {
@@ -36,8 +40,11 @@ pub(super) fn mend(expr: Expr, schema: &DFSchema, zone: &Arc<str>) -> Result<Exp
     let Expr::ScalarFunction(call) = &expr else { return aggregates::mend(regexes::mend_operator(expr), schema) };
     let mend = match call.name() {
         "array_length" => return Ok(nullif(expr, lit(0_u64))),
+        "array_remove" => return Ok(array_remove_all_udf().call(call.args.clone())),
+        "array_replace" => return Ok(array_replace_all_udf().call(call.args.clone())),
         name if name.starts_with("regexp_") => return Ok(regexes::mend(call.clone())),
         name if numbers::NAMES.contains(&name) => numbers::mend,
+        name if bytes::NAMES.contains(&name) => bytes::mend,
         name if moments::NAMES.contains(&name) => moments::mend,
         _ => return Ok(expr),
     };

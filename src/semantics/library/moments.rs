@@ -56,8 +56,11 @@ pub(super) fn mend(call: &ScalarFunction, types: &[DataType], zone: &Arc<str>) -
     let text = |expr: &Expr| cast(expr.clone(), DataType::Utf8);
     Some(match (call.name(), &call.args[..]) {
         (AT_ZONE, [Expr::Cast(there), moment]) if let DataType::Timestamp(_, Some(own)) = there.field.data_type() => {
-            let is_instant = matches!(types[1], DataType::Timestamp(_, Some(_)));
-            cast(cast(moment.clone(), timestamp_in(own)), if is_instant { TIMESTAMP } else { timestamp_in(zone) })
+            let moved = |from, to, last| cast(cast(cast(moment.clone(), timestamp_in(from)), timestamp_in(to)), last);
+            match types[1] {
+                DataType::Timestamp(_, None) => moved(own, zone, timestamp_in(zone)),
+                _ => moved(zone, own, TIMESTAMP),
+            }
         }
         ("date_part", [unit, moment]) => {
             let micros = |places| {

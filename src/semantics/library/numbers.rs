@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::ScalarValue;
+use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::math::{log2, log10};
 use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Expr, cast};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, cast,
+};
 
 use crate::semantics::decimal::Digits;
 use crate::semantics::function::{Returns, function};
@@ -38,4 +40,41 @@ pub(super) fn mend(call: &ScalarFunction, types: &[DataType], _: &Arc<str>) -> O
         }
         _ => return None,
     })
+}
+
+/// To tell whether these keep an order, DataFusion asks for the range of their argument. It fails if that is a call,
+/// and then cannot sort by them at all.
+pub(in crate::semantics) fn without_order(mut expr: Expr) -> Expr {
+    const ASKING: [&str; 11] = ["abs", "acos", "acosh", "asin", "atanh", "cosh", "ln", "log", "log2", "log10", "sqrt"];
+    if let Expr::ScalarFunction(call) = &mut expr
+        && ASKING.contains(&call.name())
+    {
+        call.func = Arc::new(ScalarUDF::new_from_impl(Unordered(Arc::clone(&call.func))));
+    }
+    expr
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Unordered(Arc<ScalarUDF>);
+
+impl ScalarUDFImpl for Unordered {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(types)
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        self.0.return_field_from_args(args)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.0.invoke_with_args(call)
+    }
 }

@@ -36,7 +36,10 @@ pub(super) fn mend_operator(mut expr: Expr) -> Expr {
 }
 
 pub(super) fn mend(mut call: ScalarFunction) -> Expr {
-    if let Some(pattern) = call.args.get_mut(1) {
+    let flags =
+        call.args.get(2..).and_then(<[Expr]>::last).filter(|_| call.name() != "regexp_replace" || call.args.len() > 3);
+    let is_by_line = flags.and_then(|flags| flags.as_literal()?.try_as_str()?).is_some_and(|flags| flags.contains('m'));
+    if let Some(pattern) = call.args.get_mut(1).filter(|_| !is_by_line) {
         *pattern = over_lines(std::mem::take(pattern));
     }
     match (call.func.name(), &mut call.args[..]) {

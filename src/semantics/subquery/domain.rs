@@ -11,13 +11,14 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, Expr, ExprFunctionExt, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder,
-    Operator, SkipType, Sort, SortExpr, Subquery, Union, Unnest, Window, binary_expr, lit, when,
+    Operator, SkipType, Sort, Subquery, Union, Unnest, Window, binary_expr, lit, when,
 };
 use itertools::Itertools;
 
 use super::scope::{outer_columns, replace_outer_columns};
 use crate::semantics::coercion::rewrite_expressions;
-use crate::semantics::rebuild::{columns_of, keeping_names, project};
+use crate::semantics::order::with_sort_keys;
+use crate::semantics::rebuild::{columns_of, keeping_names, project, under_alias};
 
 pub(super) struct Domain {
     rows: LogicalPlan,
@@ -57,77 +58,72 @@ impl Domain {
             }
             other => other,
         })?;
-        self.pushed(&renamed, None)
+        self.pushed(&renamed)
     }
 
     fn is_read_by(&self, plan: &LogicalPlan) -> Result<bool> {
         Ok(outer_columns(plan)?.iter().any(|column| self.columns.contains(column)))
     }
 
-    /// `limit` is a LIMIT above, on its way down to the ORDER BY that it belongs to.
     #[recursive::recursive]
-    fn pushed(&self, plan: &LogicalPlan, limit: Option<&Limit>) -> Result<LogicalPlan> {
+    fn pushed(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         if !self.is_read_by(plan)? {
-            let input = Arc::new(plan.clone());
-            let own = limit.map_or(plan.clone(), |limit| LogicalPlan::Limit(Limit { input, ..limit.clone() }));
-            return LogicalPlanBuilder::from(own).cross_join(self.rows.clone())?.build();
+            return LogicalPlanBuilder::from(plan.clone()).cross_join(self.rows.clone())?.build();
         }
         let node = rewrite_expressions(plan.clone(), |expr| match expr {
             Expr::OuterReferenceColumn(_, column) if self.columns.contains(&column) => Ok(Expr::Column(column)),
             other => Ok(other),
         })?;
-        let below = |input: &LogicalPlan| self.pushed(input, None);
-        match (node, limit) {
-            (LogicalPlan::Subquery(lateral), _) => self.pushed(&lateral.subquery, limit),
-            (LogicalPlan::Projection(own), _) => {
-                project(self.pushed(&own.input, limit)?, own.expr.into_iter().chain(self.keys()))
-            }
-            (LogicalPlan::SubqueryAlias(alias), _) => {
+        match node {
+            LogicalPlan::Subquery(lateral) => self.pushed(&lateral.subquery),
+            LogicalPlan::Projection(own) => project(self.pushed(&own.input)?, own.expr.into_iter().chain(self.keys())),
+            LogicalPlan::SubqueryAlias(alias) => {
                 let columns = keeping_names(columns_of(alias.input.schema()), &alias.schema);
-                project(self.pushed(&alias.input, limit)?, columns.chain(self.keys()))
+                project(self.pushed(&alias.input)?, columns.chain(self.keys()))
             }
-            (LogicalPlan::Sort(sort), Some(limit)) => self.limited(below(&sort.input)?, sort.expr, limit),
-            (_, Some(limit)) => self.limited(below(plan)?, Vec::new(), limit),
-            (LogicalPlan::Limit(limit), _) => self.pushed(&limit.input, Some(&limit)),
-            (LogicalPlan::Sort(sort), _) => Ok(LogicalPlan::Sort(Sort { input: below(&sort.input)?.into(), ..sort })),
-            (LogicalPlan::Filter(own), _) => {
-                LogicalPlanBuilder::from(below(&own.input)?).filter(own.predicate)?.build()
+            LogicalPlan::Limit(limit) => self.limited(&limit),
+            LogicalPlan::Sort(sort) => Ok(LogicalPlan::Sort(Sort { input: self.pushed(&sort.input)?.into(), ..sort })),
+            LogicalPlan::Filter(own) => {
+                LogicalPlanBuilder::from(self.pushed(&own.input)?).filter(own.predicate)?.build()
             }
-            (LogicalPlan::Distinct(Distinct::All(input)), _) => {
-                LogicalPlanBuilder::from(below(&input)?).distinct()?.build()
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                LogicalPlanBuilder::from(self.pushed(&input)?).distinct()?.build()
             }
-            (LogicalPlan::Distinct(Distinct::On(own)), _) => {
+            LogicalPlan::Distinct(Distinct::On(own)) => {
                 let order =
                     own.sort_expr.map(|order| self.keys().map(|key| key.sort(true, false)).chain(order).collect());
                 let (on, columns) = (self.keys().chain(own.on_expr), own.select_expr.into_iter().chain(self.keys()));
-                let first = DistinctOn::try_new(on.collect(), columns.collect(), order, below(&own.input)?.into())?;
+                let first =
+                    DistinctOn::try_new(on.collect(), columns.collect(), order, self.pushed(&own.input)?.into())?;
                 Ok(LogicalPlan::Distinct(Distinct::On(first)))
             }
-            (LogicalPlan::Union(union), _) => {
+            LogicalPlan::Union(union) => {
                 let part = |input: &Arc<LogicalPlan>| {
                     let columns = keeping_names(columns_of(input.schema()), &union.schema).chain(self.keys());
-                    project(below(input)?, columns).map(Arc::new)
+                    project(self.pushed(input)?, columns).map(Arc::new)
                 };
                 Union::try_new_with_loose_types(union.inputs.iter().map(part).try_collect()?).map(LogicalPlan::Union)
             }
-            (LogicalPlan::Unnest(own), _) => {
-                Unnest::try_new(below(&own.input)?.into(), own.exec_columns, own.options).map(LogicalPlan::Unnest)
+            LogicalPlan::Unnest(own) => {
+                Unnest::try_new(self.pushed(&own.input)?.into(), own.exec_columns, own.options).map(LogicalPlan::Unnest)
             }
-            (LogicalPlan::Aggregate(own), _) => self.grouped(own),
-            (LogicalPlan::Window(own), _) => self.windowed(own),
-            (LogicalPlan::Join(own), _) => self.joined(own),
+            LogicalPlan::Aggregate(own) => self.grouped(own),
+            LogicalPlan::Window(own) => self.windowed(own),
+            LogicalPlan::Join(own) => self.joined(own),
             _ => {
                 not_impl_err!("a column of the outer query in VALUES or in a recursive WITH; write SELECT … UNION ALL")
             }
         }
     }
 
-    fn limited(&self, rows: LogicalPlan, order: Vec<SortExpr>, limit: &Limit) -> Result<LogicalPlan> {
+    fn limited(&self, limit: &Limit) -> Result<LogicalPlan> {
         let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (limit.get_skip_type()?, limit.get_fetch_type()?)
         else {
             return not_impl_err!("a LIMIT or OFFSET in a correlated subquery that is not a constant");
         };
-        let (columns, name) = (columns_of(rows.schema()), format!("row for {}", self.columns[0].name));
+        let (rows, order) = with_sort_keys(&limit.input)?.unwrap_or_else(|| (limit.input.as_ref().clone(), Vec::new()));
+        let columns = columns_of(limit.input.schema()).into_iter().chain(self.keys());
+        let (rows, name) = (self.pushed(&rows)?, format!("row for {}", self.columns[0].name));
         let numbers = row_number().partition_by(self.keys().collect());
         let numbers = if order.is_empty() { numbers } else { numbers.order_by(order) }.build()?;
         let number = || Expr::Column(Column::from_name(&name));
@@ -141,8 +137,17 @@ impl Domain {
         if own.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return not_impl_err!("ROLLUP, CUBE or GROUPING SETS in a correlated subquery");
         }
+        // In SQL that is a total of the outer query's rows.
+        let is_outer = |total: &Expr| {
+            total.any_column_refs() && total.column_refs().iter().all(|read| self.columns.contains(read))
+        };
+        if own.aggr_expr.iter().any(is_outer) {
+            return not_impl_err!(
+                "a total of the outer query's columns alone, in a subquery; compute it in that query"
+            );
+        }
         let keys = own.group_expr.iter().cloned().chain(self.keys()).collect();
-        let groups = Aggregate::try_new(self.pushed(&own.input, None)?.into(), keys, own.aggr_expr.clone())?;
+        let groups = Aggregate::try_new(self.pushed(&own.input)?.into(), keys, own.aggr_expr.clone())?;
         if !own.group_expr.is_empty() {
             return Ok(LogicalPlan::Aggregate(groups));
         }
@@ -171,15 +176,15 @@ impl Domain {
 
     fn windowed(&self, own: Window) -> Result<LogicalPlan> {
         let apart = |function: Expr| {
-            let name = function.schema_name().to_string();
-            let mut function = function.unalias_nested().data;
-            if let Expr::WindowFunction(call) = &mut function {
-                call.params.partition_by.splice(..0, self.keys());
-            }
-            function.alias(name)
+            under_alias(function, |function| {
+                *function = std::mem::take(function).unalias_nested().data;
+                if let Expr::WindowFunction(call) = function {
+                    call.params.partition_by.splice(..0, self.keys());
+                }
+            })
         };
-        let functions = own.window_expr.into_iter().map(apart).collect();
-        Window::try_new(functions, self.pushed(&own.input, None)?.into()).map(LogicalPlan::Window)
+        let functions = own.window_expr.into_iter().map(apart).try_collect()?;
+        Window::try_new(functions, self.pushed(&own.input)?.into()).map(LogicalPlan::Window)
     }
 
     /// The left side takes the domain. A right side that reads it has then become a LATERAL table.
@@ -194,7 +199,7 @@ impl Domain {
             let (outer_ref_columns, spans) = Default::default();
             right = Arc::new(LogicalPlan::Subquery(Subquery { subquery: right, outer_ref_columns, spans }));
         }
-        let (left, constraint) = (self.pushed(&left, None)?.into(), own.join_constraint);
+        let (left, constraint) = (self.pushed(&left)?.into(), own.join_constraint);
         Join::try_new(left, right, on.collect(), own.filter, join_type, constraint, own.null_equality, own.null_aware)
             .map(LogicalPlan::Join)
     }

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, FetchType, LogicalPla
 use itertools::Itertools;
 
 use crate::semantics::coercion::rewrite_expressions;
+use crate::semantics::guards::can_fail;
 
 pub(super) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
     match expr {
@@ -105,6 +106,8 @@ pub(super) fn is_plain(expr: &Expr, node: &LogicalPlan) -> Result<bool> {
     let is_own = |node: &Arc<LogicalPlan>| Result::<_>::Ok(!node.contains_outer_reference() && !has_subquery(node)?);
     while let LogicalPlan::Projection(projection) = &**rows
         && is_own(rows)?
+        // DataFusion computes it also for values that no outer row has, and for no rows.
+        && !projection.expr.iter().any(|column| can_fail(column, projection.input.schema()))
     {
         rows = &projection.input;
     }

@@ -1,0 +1,109 @@
+//! Parquet files. DataFusion reads them; they are written here, with their columns encoded side by side.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::execution::SessionState;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::write::{Failure, Sink};
+use crate::Error;
+
+/// A row group is ended at this size, which bounds the writer's memory, or at this many rows.
+const GROUP_BYTES: usize = 32 << 20;
+const GROUP_ROWS: usize = 1 << 20;
+/// So many values are worth starting a thread for.
+const VALUES_PER_THREAD: usize = 16 << 10;
+
+pub(super) async fn open(
+    paths: &[PathBuf],
+    state: &SessionState,
+) -> datafusion::common::Result<Arc<dyn TableProvider>> {
+    let url = |path: &PathBuf| {
+        let url = url::Url::from_file_path(path.canonicalize()?)
+            .map_err(|()| Error::file(path, "its path cannot be written as a URL"))?;
+        ListingTableUrl::try_new(url, None)
+    };
+    let format = ParquetFormat::new().with_options(state.default_table_options().parquet);
+    let options = ListingOptions::new(Arc::new(format)).with_file_extension("");
+    let (urls, mut schemas) = (paths.iter().map(url).collect::<Result<Vec<_>, _>>()?, Vec::new());
+    for url in &urls {
+        schemas.push(Arc::unwrap_or_clone(options.infer_schema(state, url).await?));
+    }
+    let schema = Arc::new(Schema::try_merge(schemas)?);
+    Ok(Arc::new(ListingTable::try_new(
+        ListingTableConfig::new_with_multi_paths(urls).with_listing_options(options).with_schema(schema),
+    )?))
+}
+
+pub(super) struct ParquetWriter {
+    file: SerializedFileWriter<BufWriter<File>>,
+    factory: ArrowRowGroupWriterFactory,
+    schema: SchemaRef,
+    /// Those of the open row group, and its rows.
+    columns: Vec<ArrowColumnWriter>,
+    rows: usize,
+    threads: usize,
+}
+
+impl ParquetWriter {
+    pub fn new(out: BufWriter<File>, schema: &SchemaRef, threads: usize) -> Result<Self, Failure> {
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let (file, factory) =
+            ArrowWriter::try_new(out, Arc::clone(schema), Some(properties))?.into_serialized_writer()?;
+        Ok(Self { file, factory, schema: Arc::clone(schema), columns: Vec::new(), rows: 0, threads })
+    }
+
+    fn end_group(&mut self) -> Result<(), Failure> {
+        if std::mem::take(&mut self.rows) > 0 {
+            let mut group = self.file.next_row_group()?;
+            self.columns.drain(..).try_for_each(|column| column.close()?.append_to_row_group(&mut group))?;
+            group.close()?;
+        }
+        Ok(())
+    }
+}
+
+impl Sink for ParquetWriter {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        if self.rows == 0 {
+            self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        }
+        let columns = self.schema.fields().iter().zip(batch.columns());
+        let leaves: Vec<_> = columns.map(|(field, values)| compute_leaves(field, values)).flatten_ok().try_collect()?;
+        let threads = (batch.num_rows() * leaves.len() / VALUES_PER_THREAD).min(self.threads).min(leaves.len());
+        let queue = Mutex::new(self.columns.iter_mut().zip(&leaves));
+        let work = || std::iter::from_fn(|| queue.lock().next()).try_for_each(|(column, leaf)| column.write(leaf));
+        std::thread::scope(|scope| {
+            let others = (1..threads).map(|_| scope.spawn(work)).collect_vec();
+            others.into_iter().fold(work(), |outcome, other| {
+                outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            })
+        })?;
+        self.rows += batch.num_rows();
+        if self.rows >= GROUP_ROWS
+            || self.columns.iter().map(ArrowColumnWriter::memory_size).sum::<usize>() >= GROUP_BYTES
+        {
+            self.end_group()?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<(), Failure> {
+        self.end_group()?;
+        Ok(self.file.into_inner()?.flush()?)
+    }
+}

@@ -1,0 +1,57 @@
+//! `VALUES` lists.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use sqlparser::ast::{
+    DataType, Expr, Ident, Query, SelectItem, SetExpr, SetOperator, SetQuantifier, UnaryOperator, Values,
+};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+
+use super::casts::cast;
+use super::walk::own_expressions;
+use crate::{Error, Result};
+
+fn is_float(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast { data_type, .. } => {
+            matches!(data_type, DataType::Double(_) | DataType::DoublePrecision | DataType::Float(_) | DataType::Float8)
+        }
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } | Expr::Nested(expr) => is_float(expr),
+        _ => false,
+    }
+}
+
+/// A column that has a float in it is a column of floats.
+pub(super) fn spread_floats(values: &mut Values) {
+    let floats: HashSet<usize> = values.rows.iter().flat_map(|row| row.content.iter().positions(is_float)).collect();
+    let cells = values.rows.iter_mut().flat_map(|row| row.content.iter_mut().enumerate());
+    cells.filter(|(n, _)| floats.contains(n)).for_each(|(_, cell)| cast(cell, DataType::DoublePrecision));
+}
+
+/// DataFusion computes the cells as it plans, which is too early for a subquery. So each row becomes a SELECT.
+pub(super) fn select_subqueries(query: &mut Query) -> Result<()> {
+    let SetExpr::Values(values) = &mut *query.body else { return Ok(()) };
+    let mut any = false;
+    own_expressions(values, &mut |part| {
+        any |= matches!(part, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
+    });
+    if !any {
+        return Ok(());
+    }
+    let bare = Parser::new(&GenericDialect).try_with_sql("SELECT 1").and_then(|mut parser| parser.parse_select());
+    let bare = bare.map_err(|error| Error::Syntax(error.to_string()))?;
+    let item = |(n, expr)| SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("column{n}")) };
+    let selects = std::mem::take(&mut values.rows).into_iter().map(|row| {
+        let projection = (1..).zip(row.content).map(item).collect();
+        Box::new(SetExpr::Select(Box::new(sqlparser::ast::Select { projection, ..bare.clone() })))
+    });
+    let both = |left, right| {
+        Box::new(SetExpr::SetOperation { op: SetOperator::Union, set_quantifier: SetQuantifier::All, left, right })
+    };
+    if let Some(all) = selects.tree_reduce(both) {
+        query.body = all;
+    }
+    Ok(())
+}
