@@ -34,8 +34,10 @@ const PACKED_BYTES: usize = 12;
 const WINDOW: usize = 64;
 /// So few rows are sorted by their whole keys.
 const FEW_ROWS: usize = 48;
-/// Gathering from scattered rows slows down as they outgrow the caches, and a sort cannot be stopped midway.
-const MOST_ROWS: usize = 32 << 20;
+/// Rows are numbered as if each batch had this many.
+const BATCH_ROWS: usize = 8192;
+/// Gathering rows takes a look at each batch, and a sort cannot be stopped midway.
+const MOST_BATCHES: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct PackedSortExec(SortExec);
@@ -58,14 +60,25 @@ fn converter(stock: &SortExec) -> Result<RowConverter> {
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "the number is an entry's low bytes")]
-fn number(entry: u128) -> usize {
-    entry as u32 as usize
+fn number(entry: u128) -> u32 {
+    entry as u32
+}
+
+/// A row's batch, and its place in that.
+fn place(number: u32) -> (usize, usize) {
+    (number as usize / BATCH_ROWS, number as usize % BATCH_ROWS)
 }
 
 /// The rows' numbers in the order of their keys. No key is the start of another, so a short one may be padded.
-fn order(keys: &Rows) -> Vec<u128> {
-    let key = |entry: u128| keys.row(number(entry)).data();
-    let mut entries = (0..keys.num_rows() as u128).collect_vec();
+fn order(keys: &[Rows]) -> Vec<u32> {
+    let key = |entry: u128| {
+        let (batch, row) = place(number(entry));
+        keys[batch].row(row).data()
+    };
+    let mut entries = Vec::with_capacity(keys.iter().map(Rows::num_rows).sum());
+    for (batch, keys) in keys.iter().enumerate() {
+        entries.extend((0..keys.num_rows()).map(|row| (batch * BATCH_ROWS + row) as u128));
+    }
     // Each run's keys are equal up to its offset.
     let mut runs = vec![(0..entries.len(), 0)];
     while let Some((range, offset)) = runs.pop() {
@@ -97,18 +110,17 @@ fn order(keys: &Rows) -> Vec<u128> {
             start += tied.len();
         }
     }
-    entries
+    entries.into_iter().map(number).collect()
 }
 
-fn gathered(batches: Vec<RecordBatch>, order: Vec<u128>, size: usize, memory: MemoryReservation) -> Batches {
-    let places = batches.iter().enumerate().flat_map(|(n, batch)| (0..batch.num_rows()).map(move |row| (n, row)));
-    let (places, rows) = (places.collect_vec(), order.len());
+fn gathered(batches: Vec<RecordBatch>, order: Vec<u32>, size: usize, memory: MemoryReservation) -> Batches {
+    let starts = (0..order.len()).step_by(size);
     let gather = move |start: usize| {
         let _held = &memory;
-        let rows = order[start..].iter().take(size).map(|entry| places[number(*entry)]).collect_vec();
+        let rows = order[start..].iter().copied().take(size).map(place).collect_vec();
         Ok(interleave_record_batch(&batches.iter().collect_vec(), &rows)?)
     };
-    stream::iter((0..rows).step_by(size).map(gather)).boxed()
+    stream::iter(starts.map(gather)).boxed()
 }
 
 async fn sorted(stock: SortExec, mut input: Batches, context: Arc<TaskContext>) -> Result<Batches> {
@@ -116,18 +128,21 @@ async fn sorted(stock: SortExec, mut input: Batches, context: Arc<TaskContext>) 
     let memory = MemoryConsumer::new("sorted rows").register(context.memory_pool());
     // The operator that takes over needs room beside what has been read.
     let budget = free_memory(&context) / (4 * stock.input().output_partitioning().partition_count());
-    let (mut batches, mut keys) = (Vec::new(), converter.empty_rows(0, 0));
-    while let Some(batch) = input.try_next().await? {
-        let before = keys.size();
-        converter.append(&mut keys, &evaluated(stock.expr().iter().map(|key| &key.expr), &batch)?)?;
-        let bytes = counter.count_batch(&batch) + keys.size() - before + batch.num_rows() * 32;
-        batches.push(batch);
-        if keys.num_rows() > MOST_ROWS || memory.size() + bytes > budget || memory.try_grow(bytes).is_err() {
+    let (mut batches, mut keys) = (Vec::new(), Vec::new());
+    while let Some(whole) = input.try_next().await? {
+        let (rows, mut bytes) = (whole.num_rows(), counter.count_batch(&whole));
+        for batch in (0..rows).step_by(BATCH_ROWS).map(|start| whole.slice(start, BATCH_ROWS.min(rows - start))) {
+            let own = converter.convert_columns(&evaluated(stock.expr().iter().map(|key| &key.expr), &batch)?)?;
+            bytes += own.size() + batch.num_rows() * size_of::<u128>();
+            keys.push(own);
+            batches.push(batch);
+        }
+        if batches.len() > MOST_BATCHES || memory.size() + bytes > budget || memory.try_grow(bytes).is_err() {
             let all = resumed(&stock.schema(), stream::iter(batches).map(Ok).chain(input).boxed())?;
             return Ok(SortExec::new(stock.expr().clone(), all).execute(0, context)?.boxed());
         }
     }
-    let order = if keys.num_rows() > 1 << 14 { blocking(move || Ok(order(&keys))).await? } else { order(&keys) };
+    let order = if keys.len() > 2 { blocking(move || Ok(order(&keys))).await? } else { order(&keys) };
     Ok(gathered(batches, order, context.session_config().batch_size(), memory))
 }
 
@@ -191,7 +206,7 @@ mod tests {
             let fields = [DataType::Utf8, DataType::Int64].map(|own| SortField::new_with_options(own, options));
             let keys = RowConverter::new(fields.into())?.convert_columns(&[texts, numbers])?;
             let expected = (0..3000).sorted_by_key(|row| keys.row(*row)).collect_vec();
-            assert_eq!(order(&keys).into_iter().map(number).collect_vec(), expected);
+            assert_eq!(order(&[keys]).into_iter().map(|number| place(number).1).collect_vec(), expected);
         }
         Ok(())
     }

@@ -19,6 +19,7 @@ use itertools::Itertools;
 
 use super::arithmetic::{Operation, beside};
 use super::decimal::Digits;
+use super::function::veil;
 use super::rebuild::project;
 use super::temporal::INTERVAL;
 use super::{floats, guards, library, spans, type_name};
@@ -228,6 +229,8 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 meet(whens.into_iter().chain([&mut **subject]).collect())?;
             }
         }
+        // It is NULL if it has no row, whatever its column may hold.
+        Expr::ScalarSubquery(value) if !value.subquery.schema().field(0).is_nullable() => return Ok(veil(expr)),
         Expr::InSubquery(member) => unify_subquery(&mut member.expr, &mut member.subquery, schema)?,
         Expr::SetComparison(comparison) => unify_subquery(&mut comparison.expr, &mut comparison.subquery, schema)?,
         Expr::ScalarFunction(call) if call.name() == super::cast::WRITTEN => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, Result, not_impl_err};
 use datafusion::logical_expr::{Distinct, Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::optimizer::AnalyzerRule;
@@ -117,6 +117,12 @@ impl AnalyzerRule for ShareWithTables {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let mut marks = Vec::new();
         plan.apply_with_subqueries(|node| {
+            // A subquery between it and the query that it reads could take the columns for its own.
+            if mark(node).is_some() && !outer_columns(node)?.is_empty() {
+                return not_impl_err!(
+                    "a WITH table that reads the outer query, in a WITH that is used twice or from a subquery"
+                );
+            }
             marks.extend(mark(node).map(str::to_owned));
             Ok(TreeNodeRecursion::Continue)
         })?;
@@ -128,13 +134,8 @@ impl AnalyzerRule for ShareWithTables {
         let replaced =
             plan.transform_up_with_subqueries(|node| match mark(&node).and_then(|mark| shared.get_mut(mark)) {
                 Some(Some(known)) => Ok(Transformed::yes(known.clone())),
-                Some(first) if outer_columns(&node)?.is_empty() => {
-                    Ok(Transformed::yes(first.insert(Once::unless_steady(node)?).clone()))
-                }
-                Some(_) if node.exists(|node| Ok(draws(node)))? => {
-                    not_impl_err!("a WITH table that has random values, reads the outer query and is used twice")
-                }
-                _ => Ok(Transformed::no(node)),
+                Some(first) => Ok(Transformed::yes(first.insert(Once::unless_steady(node)?).clone())),
+                None => Ok(Transformed::no(node)),
             })?;
         Ok(replaced.data)
     }

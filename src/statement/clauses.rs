@@ -126,26 +126,52 @@ pub(super) fn resolve_order(query: &mut Query) {
     }
 }
 
-/// Marks the tables of a WITH if any is named twice, so that the plan can tell which of its parts are the same table.
-pub(super) fn mark_with_tables(query: &mut Query) -> Result<()> {
-    struct Names(Vec<String>);
-    impl Walker for Names {
-        fn enter_table(&mut self, table: &mut TableFactor) -> Result<()> {
-            if let TableFactor::Table { name, .. } = table {
-                self.0.extend(name.0.last().and_then(|part| Some(part.as_ident()?.value.clone())));
-            }
-            Ok(())
-        }
+/// The tables that a query names, and those of them that it names inside a subquery of an expression.
+#[derive(Default)]
+struct Names {
+    all: Vec<String>,
+    nested: Vec<String>,
+    depth: usize,
+}
+
+impl Names {
+    fn of(query: &mut Query) -> Result<Self> {
+        let mut names = Self::default();
+        walk(query, &mut names).map(|()| names)
     }
-    let names = |query: &mut Query| {
-        let mut names = Names(Vec::new());
-        walk(query, &mut names).map(|()| names.0)
-    };
-    let repeated = if query.with.is_some() { names(query)?.into_iter().duplicates().collect() } else { Vec::new() };
+}
+
+impl Walker for Names {
+    fn enter_table(&mut self, table: &mut TableFactor) -> Result<()> {
+        if let TableFactor::Table { name, .. } = table
+            && let Some(name) = name.0.last().and_then(|part| part.as_ident())
+        {
+            self.all.push(name.value.clone());
+            self.nested.extend((self.depth > 0).then(|| name.value.clone()));
+        }
+        Ok(())
+    }
+
+    fn enter_expr(&mut self, _: &mut Expr) -> Result<()> {
+        self.depth += 1;
+        Ok(())
+    }
+
+    fn leave_expr(&mut self, _: &mut Expr) -> Result<()> {
+        self.depth -= 1;
+        Ok(())
+    }
+}
+
+/// Marks the tables of a WITH if any is named twice or from a subquery, so that they can be found in the plan.
+pub(super) fn mark_with_tables(query: &mut Query) -> Result<()> {
+    let names = if query.with.is_some() { Names::of(query)? } else { Names::default() };
     let Some(with) = query.with.as_mut() else { return Ok(()) };
-    if with.cte_tables.iter().any(|table| repeated.contains(&table.alias.name.value)) {
+    let is_any = |names: &[String]| with.cte_tables.iter().any(|table| names.contains(&table.alias.name.value));
+    let is_nested = is_any(&names.nested);
+    if is_nested || is_any(&names.all.into_iter().duplicates().collect_vec()) {
         for table in &mut with.cte_tables {
-            if !(with.recursive && names(&mut table.query)?.contains(&table.alias.name.value)) {
+            if !(with.recursive && Names::of(&mut table.query)?.all.contains(&table.alias.name.value)) {
                 table.query.pipe_operators.push(PipeOperator::As { alias: Ident::with_quote('"', with_table_mark()) });
             }
         }

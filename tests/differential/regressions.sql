@@ -42,3 +42,7 @@ SELECT a.k FROM t0 a JOIN t0 b ON a.d = b.d AND CAST((CAST(NULL AS boolean) OR (
 SELECT a.b, a.k FROM t0 a WHERE a.k <> 1 INTERSECT ALL SELECT c.k, max(c.k) OVER (PARTITION BY c.k) FROM t0 c JOIN t0 d ON coalesce(c.k, 1) = d.k;
 -- Copies were counted by keys that were constant and equal.
 SELECT a.k, a.k, CASE WHEN a.k = 1 THEN a.b ELSE a.k END FROM t0 a JOIN (SELECT b.k FROM t0 b WHERE b.k = 1) c ON a.k = c.k EXCEPT ALL SELECT d.k, d.k, d.k FROM t0 d;
+-- A subquery with no row was taken for never NULL, as its column was.
+SELECT a.k, (SELECT count(b.k) FROM t0 b HAVING count(*) > 99), (SELECT count(*) FROM t1 c LIMIT 0) IS NULL FROM t0 a;
+-- The subject of NOT IN was folded to NULL, and then no longer made the answer unknown.
+SELECT a.k FROM t0 a WHERE CAST(NOT (NOT (a.k = nullif(1, 1))) AS integer) NOT IN (SELECT b.k FROM t0 b);

@@ -45,3 +45,4 @@ SELECT a ISNULL, (a + 1) NOTNULL, false = false IN (true, false) FROM u;
 SELECT length('\x0001'::bytea), encode('a'::bytea, 'base64'), 'abc'::char, varchar(2) 'abc';
 SELECT generate_series(1, 2)::text, g FROM generate_series(1, 2) g;
 SELECT DATE '2020-01-01' AT TIME ZONE 'Asia/Tokyo', regexp_replace(E'a\nb', 'a.b', 'X', 'm') = 'X', regexp_replace(E'a\nb', 'a.b', 'm');
+SELECT INTERVAL '-1 day 2 hours', INTERVAL '-1 year 2 days 1 second';

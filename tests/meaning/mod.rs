@@ -78,6 +78,10 @@ fn what_would_be_misread_is_refused() {
         ("FROM (FROM n) z TABLESAMPLE BERNOULLI (0)", "TABLESAMPLE"),
         ("FROM n PARTITION (p0)", "PARTITION"),
         ("SELECT a FROM n START WITH a = 1 CONNECT BY a = c", "CONNECT BY"),
+        (
+            "SELECT (WITH w AS (SELECT n.a k) SELECT (SELECT k FROM w) FROM n WHERE n.a = 5) FROM n",
+            "reads the outer query",
+        ),
         (&doubling, "limit of 5000 steps"),
     ] {
         client.fails(sql, &[part]);

@@ -188,17 +188,24 @@ fn trim_fraction(out: &mut String, start: usize) {
 }
 
 fn write_interval(span: IntervalMonthDayNano, out: &mut String) {
-    let start = out.len();
+    // A field after a negative one has its sign, lest the minus be taken for both.
+    let (start, mut plus) = (out.len(), "");
     for (count, unit) in [(span.months / 12, "year"), (span.months % 12, "mon"), (span.days, "day")] {
         if count != 0 {
-            let _ = write!(out, "{count} {unit}{} ", if count == 1 { "" } else { "s" });
+            let _ = write!(
+                out,
+                "{}{count} {unit}{} ",
+                if count > 0 { plus } else { "" },
+                if count == 1 { "" } else { "s" }
+            );
+            plus = if count < 0 { "+" } else { "" };
         }
     }
     if span.nanoseconds == 0 && out.len() > start {
         out.pop();
         return;
     }
-    let (sign, nanos) = (if span.nanoseconds < 0 { "-" } else { "" }, span.nanoseconds.unsigned_abs());
+    let (sign, nanos) = (if span.nanoseconds < 0 { "-" } else { plus }, span.nanoseconds.unsigned_abs());
     let (seconds, fraction) = (nanos / 1_000_000_000, nanos % 1_000_000_000);
     let _ = write!(out, "{sign}{:02}:{:02}:{:02}.{fraction:09}", seconds / 3600, seconds / 60 % 60, seconds % 60);
     trim_fraction(out, start);

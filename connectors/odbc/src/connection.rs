@@ -13,7 +13,7 @@ use farjoin_connector::{
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use odbc_api::handles::{AsStatementRef, Statement, StatementImpl};
-use odbc_api::{ConnectionOptions, Cursor, Preallocated, sys};
+use odbc_api::{ConnectionOptions, Cursor, Preallocated, ResultSetMetadata, sys};
 use parking_lot::Mutex;
 
 use crate::address::Address;
@@ -103,7 +103,7 @@ impl std::ops::Deref for Terminated {
 }
 
 fn text_rows(cursor: impl Cursor) -> Result<Vec<Row>> {
-    let mut cursor = fetch::unclosed(cursor);
+    let mut cursor = crate::cursor::unclosed(cursor);
     let width = u16::try_from(cursor.num_result_cols().map_err(failure)?).unwrap_or_default();
     let (mut rows, mut value) = (Vec::new(), Vec::new());
     while let Some(mut row) = cursor.next_row().map_err(failure)? {

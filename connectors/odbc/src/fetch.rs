@@ -1,7 +1,6 @@
 //! Reads a result into Arrow: in blocks where every value has a known bound, and otherwise value by
 //! value, which never cuts one.
 
-use std::mem::ManuallyDrop;
 use std::sync::mpsc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -9,16 +8,12 @@ use farjoin_connector::{BATCH_BYTES, BATCH_ROWS, BatchBuilder, BatchSender, Cell
 use odbc_api::Cursor;
 use odbc_api::buffers::{BufferDesc, ColumnarDynBuffer};
 
+use crate::cursor::unclosed;
 use crate::failure;
 use crate::profile::{HEX_MARK, Profile};
 
 /// Longer columns are read value by value, as a block of them would be mostly empty.
 const MAX_BOUND_BYTES: usize = 16 << 10;
-
-/// Leaves closing a cursor to the freeing of its statement. odbc-api panics if closing fails, as it does once the link is gone.
-pub(crate) fn unclosed<C: Cursor>(cursor: C) -> ManuallyDrop<C> {
-    ManuallyDrop::new(cursor)
-}
 
 /// The buffer for a column, if its values are bounded.
 fn buffer(
@@ -56,12 +51,8 @@ fn buffer(
     })
 }
 
-pub(crate) fn send_rows(
-    mut cursor: impl Cursor,
-    schema: SchemaRef,
-    profile: &Profile,
-    sender: &BatchSender,
-) -> Result<()> {
+pub(crate) fn send_rows(cursor: impl Cursor, schema: SchemaRef, profile: &Profile, sender: &BatchSender) -> Result<()> {
+    let mut cursor = unclosed(cursor);
     let buffers =
         (1..).zip(schema.fields()).map(|(column, field)| buffer(&mut cursor, column, field.data_type(), profile));
     match buffers.collect::<Result<Option<Vec<_>>>>()? {
@@ -71,7 +62,12 @@ pub(crate) fn send_rows(
 }
 
 /// One thread has the driver fill a block while another decodes the one before.
-fn in_blocks(cursor: impl Cursor, mut buffers: Vec<BufferDesc>, schema: SchemaRef, sender: &BatchSender) -> Result<()> {
+fn in_blocks(
+    mut cursor: impl Cursor,
+    mut buffers: Vec<BufferDesc>,
+    schema: SchemaRef,
+    sender: &BatchSender,
+) -> Result<()> {
     if buffers.is_empty() {
         buffers.push(BufferDesc::Text { max_str_len: 24 });
     }
@@ -91,13 +87,11 @@ fn in_blocks(cursor: impl Cursor, mut buffers: Vec<BufferDesc>, schema: SchemaRe
             builder.flush()?.map_or(Ok(()), |batch| sender.send(batch))
         });
         let fetch = move || {
-            let mut cursor = unclosed(cursor);
             loop {
-                let mut bound =
-                    ManuallyDrop::into_inner(cursor).bind_buffer(to_fill.try_recv().unwrap_or_else(|_| new_block()))?;
+                let mut bound = cursor.bind_buffer(to_fill.try_recv().unwrap_or_else(|_| new_block()))?;
                 let more = bound.fetch_with_truncation_check(true).map(|block| block.is_some());
                 let (unbound, block) = bound.unbind()?;
-                cursor = unclosed(unbound);
+                cursor = unbound;
                 if !more? || filled.send(block).is_err() {
                     return Ok(());
                 }
@@ -135,8 +129,7 @@ fn decode(block: &ColumnarDynBuffer, column: usize, data_type: &DataType, builde
     }
 }
 
-fn by_value(cursor: impl Cursor, schema: SchemaRef, profile: &Profile, sender: &BatchSender) -> Result<()> {
-    let mut cursor = unclosed(cursor);
+fn by_value(mut cursor: impl Cursor, schema: SchemaRef, profile: &Profile, sender: &BatchSender) -> Result<()> {
     let (mut builder, mut value) = (BatchBuilder::new(SchemaRef::clone(&schema)), Vec::with_capacity(256));
     while let Some(mut row) = cursor.next_row().map_err(failure)? {
         for ((column, field), number) in schema.fields().iter().enumerate().zip(1..) {

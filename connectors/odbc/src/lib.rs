@@ -2,6 +2,7 @@
 
 mod address;
 mod connection;
+mod cursor;
 mod describe;
 mod fetch;
 mod insert;

@@ -55,11 +55,21 @@ fn in_filter(condition: Expr, is_conjunct: bool, schema: &DFSchema) -> Result<Ex
             InSubquery { subquery: renamed(member.subquery)?, ..member }
         })),
         Expr::InSubquery(member)
-            if is_conjunct && member.subquery.outer_ref_columns.is_empty() && member.expr.any_column_refs() =>
+            if is_conjunct && member.subquery.outer_ref_columns.is_empty() && stays_key(&member.expr) =>
         {
             Ok(Expr::InSubquery(member))
         }
         other => spell_out_all(other, schema),
+    }
+}
+
+/// Whether it is sure not to be folded to a constant, which DataFusion would compare as if it could not be NULL.
+fn stays_key(subject: &Expr) -> bool {
+    match subject {
+        Expr::Column(_) => true,
+        Expr::Cast(cast) => stays_key(&cast.expr),
+        Expr::ScalarFunction(call) => matches!(&call.args[..], [only] if stays_key(only)),
+        _ => false,
     }
 }
 
