@@ -43,7 +43,7 @@ const LATE_RULES: [&str; 3] =
     ["common_sub_expression_eliminate", "extract_leaf_expressions", "push_down_leaf_projections"];
 
 pub(crate) fn early_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    Optimizer::new().rules.into_iter().filter(|rule| !LATE_RULES.contains(&rule.name())).map(mended).collect()
+    Optimizer::new().rules.into_iter().filter(|rule| !LATE_RULES.contains(&rule.name())).flat_map(mended).collect()
 }
 
 /// DataFusion's part.
@@ -59,7 +59,7 @@ pub(crate) async fn placed(plan: LogicalPlan, state: &SessionState, run: &Arc<Ru
         .rules
         .into_iter()
         .filter(|rule| [LATE_RULES[0], "optimize_projections"].contains(&rule.name()));
-    let plan = Optimizer::with_rules(late.map(mended).collect()).optimize(plan, state, |_, _| {})?;
+    let plan = Optimizer::with_rules(late.flat_map(mended).collect()).optimize(plan, state, |_, _| {})?;
     let plan = plan.transform_up_with_subqueries(|node| push::columns(node).map(Transformed::yes))?.data;
     let plan = plan.transform_down_with_subqueries(|node| reduce::join(node, &sizes, run).map(Transformed::yes))?.data;
     stored::group_by_partition(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{DFSchemaRef, FunctionalDependencies, Result};
 use datafusion::logical_expr::{self as local, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use farjoin_connector::Table;
 use farjoin_connector::query::{Alias, Expr, Relation, Select};
@@ -88,7 +88,13 @@ impl RemoteScan {
         if let LogicalPlan::Extension(extension) = plan { extension.node.as_any().downcast_ref() } else { None }
     }
 
-    pub fn into_plan(self) -> LogicalPlan {
+    /// What DataFusion believed to be unique in the nodes that it replaces is dropped, as nothing could correct it here.
+    pub fn into_plan(mut self) -> LogicalPlan {
+        if !self.schema.functional_dependencies().is_empty()
+            && let Ok(bare) = self.schema.as_ref().clone().with_functional_dependencies(FunctionalDependencies::empty())
+        {
+            self.schema = Arc::new(bare);
+        }
         LogicalPlan::Extension(Extension { node: Arc::new(self) })
     }
 

@@ -27,6 +27,7 @@ mod temporal;
 pub(crate) mod text;
 pub(crate) mod total;
 mod types;
+mod uniqueness;
 mod unnest;
 
 use std::sync::Arc;
@@ -77,9 +78,9 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
             Arc::new(once::ShareWithTables),
             Arc::new(order::KeepOrder),
             Arc::new(groups::MendGroups),
+            Arc::new(bags::CountCopies),
             Arc::new(subquery::FlattenSubqueries),
             Arc::new(subquery::ThreeValuedIn),
-            Arc::new(bags::CountCopies),
             Arc::new(subquery::NameCorrelatedColumns),
         ])
 }

@@ -14,14 +14,15 @@ use super::joins::{EliminateSteadyJoins, ExtractPlainKeys};
 use super::lists::SimplifyFenced;
 use super::once::Once;
 use super::projections::OptimizeDistinctProjections;
+use super::uniqueness::{OnlyWholeKeys, TRUSTING};
 use crate::{Error, Reason};
 
 const MOST_REPEATED: usize = 10_000;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// The rule itself, or its stand-in.
-pub(crate) fn mended(rule: Rule) -> Rule {
+/// The rule itself or its stand-in, after what must prepare for it.
+pub(crate) fn mended(rule: Rule) -> impl Iterator<Item = Rule> {
     let stand_ins: [Rule; 5] = [
         Arc::new(EliminateSteadyJoins),
         Arc::new(OptimizeDistinctProjections),
@@ -29,7 +30,8 @@ pub(crate) fn mended(rule: Rule) -> Rule {
         Arc::new(ExtractPlainKeys),
         Arc::new(PushDownTurnedFilter),
     ];
-    stand_ins.into_iter().find(|stand_in| stand_in.name() == rule.name()).unwrap_or(rule)
+    let first = TRUSTING.contains(&rule.name()).then(|| Arc::new(OnlyWholeKeys) as Rule);
+    first.into_iter().chain([stand_ins.into_iter().find(|stand_in| stand_in.name() == rule.name()).unwrap_or(rule)])
 }
 
 /// The optimizer takes `k = 1 AND 1 = k` for a contradiction, and `5 <= k` for tighter than `5 < k`.

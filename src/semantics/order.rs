@@ -10,6 +10,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder,
 use datafusion::optimizer::AnalyzerRule;
 use itertools::Itertools;
 
+use super::function::veil;
 use super::rebuild::{columns_of, project, under_alias};
 
 const AGGREGATES: [&str; 4] = ["array_agg", "string_agg", "first_value", "last_value"];
@@ -21,8 +22,9 @@ pub(super) fn with_sort_keys(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, 
     let last = |plan: &LogicalPlan, count: usize| columns_of(plan.schema()).into_iter().tail(count);
     let (rows, keys) = match plan {
         LogicalPlan::Sort(sort) => {
+            // Seen through, a column that is there twice could lose DataFusion the order of a UNION.
             let width = sort.input.schema().fields().len();
-            let named = (width..).zip(&sort.expr).map(|(n, key)| key.expr.clone().alias(format!("order #{n}")));
+            let named = (width..).zip(&sort.expr).map(|(n, key)| veil(key.expr.clone()).alias(format!("order #{n}")));
             (project(plan.clone(), columns_of(plan.schema()).into_iter().chain(named))?, sort.expr.clone())
         }
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {

@@ -46,3 +46,11 @@ SELECT a.k, a.k, CASE WHEN a.k = 1 THEN a.b ELSE a.k END FROM t0 a JOIN (SELECT 
 SELECT a.k, (SELECT count(b.k) FROM t0 b HAVING count(*) > 99), (SELECT count(*) FROM t1 c LIMIT 0) IS NULL FROM t0 a;
 -- The subject of NOT IN was folded to NULL, and then no longer made the answer unknown.
 SELECT a.k FROM t0 a WHERE CAST(NOT (NOT (a.k = nullif(1, 1))) AS integer) NOT IN (SELECT b.k FROM t0 b);
+-- The order of a LATERAL UNION was planned and then not recognized.
+SELECT a.k FROM t0 a JOIN LATERAL (SELECT b.k AS c0, b.s AS c1, b.k AS c2 FROM t0 b JOIN t0 c ON b.k = c.k WHERE b.k = 1 AND a.k = b.k UNION ALL SELECT d.k, d.s, d.k FROM t0 d WHERE a.k = d.k ORDER BY 1, 2, 3 LIMIT 3) e ON a.k = e.c0;
+-- Two rules made up the same name for a column.
+SELECT a.k FROM t0 a WHERE EXISTS (SELECT 1 FROM t0 b WHERE b.k IN (SELECT count(*) FROM t0 c WHERE b.k = c.k) AND a.k = b.k);
+-- Copies were counted across outer values that only one side of INTERSECT ALL reads.
+SELECT a.k, a.s FROM t1 a WHERE a.k = ALL (SELECT b.m * b.m FROM t0 b WHERE b.k >= 1 AND a.s LIKE '%' INTERSECT ALL SELECT c.m FROM t0 c WHERE a.k = c.k);
+-- A key of one side of a join was taken for a key of its groups.
+SELECT count(DISTINCT b.m) FROM (SELECT DISTINCT a.k FROM t0 a) c JOIN t2 b ON c.k = b.m GROUP BY b.d, c.k;

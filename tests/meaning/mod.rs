@@ -153,6 +153,15 @@ fn clauses() {
             "SELECT a, sum(a) OVER (w ORDER BY a), sum(a) OVER v FROM n WINDOW w AS (PARTITION BY c), v AS (w ORDER BY a DESC) ORDER BY a",
             "1|1|3; 2|3|2; 5|5|5",
         ),
+        (
+            "SELECT x.c, a, count(*) FROM (SELECT DISTINCT c FROM n) x, n WHERE x.c = 1 GROUP BY x.c, a ORDER BY x.c, a DESC",
+            "1|5|1; 1|2|1; 1|1|1",
+        ),
+        ("SELECT count(DISTINCT n.c) FROM (SELECT c FROM n GROUP BY c) x, n GROUP BY x.c, n.a", "1; 1; 1; 1; 1; 1"),
+        (
+            "SELECT count(*) FROM n LEFT JOIN (SELECT x.c, a FROM (SELECT c FROM n GROUP BY c) x, n GROUP BY x.c, a) y USING (c)",
+            "9",
+        ),
         ("SELECT '10' UNION ALL SELECT 9 ORDER BY 1", "9; 10"),
     ]);
 }

@@ -37,7 +37,7 @@ fn rename(filter: Filter, count: &mut usize) -> Result<LogicalPlan> {
     let mut columns = columns_of(filter.input.schema());
     let mut rename = |expr| {
         let Expr::Column(column) = expr else { return Ok(Transformed::no(expr)) };
-        let name = format!("{} #{count}", column.flat_name());
+        let name = format!("{} (tie {count})", column.flat_name());
         let copy = Expr::Column(column).alias(&name);
         if !columns.contains(&copy) {
             columns.push(copy);
