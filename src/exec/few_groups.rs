@@ -10,30 +10,24 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{concat, take_arrays};
 use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, InputOrderMode, PlanProperties, replace_children_if_necessary,
-};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, replace_children_if_necessary};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::substitute::{Plan, Substitute};
 use crate::batches::evaluated;
-use crate::batches::leaf::resumed;
+use crate::batches::leaf::{Batches, resumed};
 use crate::batches::numbering::{Numbered, Numbering};
 use crate::store::dictionary::unpacked;
 use crate::store::scan::StoredScanExec;
 
 /// Partial results that grow with their rows, as lists do, are left to an operator that accounts for them.
 const MAX_STATE_BYTES: usize = 2 << 20;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 fn suits(stock: &AggregateExec) -> bool {
     let keys = stock.group_expr();
@@ -47,14 +41,9 @@ fn suits(stock: &AggregateExec) -> bool {
 }
 
 #[derive(Debug)]
-pub(super) struct FewGroupsExec(AggregateExec);
+pub(super) struct FewGroups(AggregateExec);
 
-impl FewGroupsExec {
-    /// The operator in place of this one, if it can do the work.
-    pub fn instead_of(plan: &Plan) -> Option<Plan> {
-        Some(Arc::new(Self(plan.downcast_ref::<AggregateExec>().filter(|stock| suits(stock))?.clone())))
-    }
-
+impl FewGroups {
     /// The columns that are keys as they stand, and are read by nothing else.
     fn plain_keys(&self) -> Vec<usize> {
         let (plain, computed): (Vec<_>, Vec<_>) =
@@ -105,37 +94,12 @@ impl Groups {
     }
 }
 
-impl DisplayAs for FewGroupsExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt_as(format, f)
-    }
-}
-
-impl ExecutionPlan for FewGroupsExec {
-    fn name(&self) -> &str {
-        "FewGroupsExec"
+impl Substitute for FewGroups {
+    fn of(stock: &Plan) -> Option<Self> {
+        stock.downcast_ref::<AggregateExec>().filter(|stock| suits(stock)).cloned().map(Self)
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        self.0.children()
-    }
-
-    fn apply_expressions(
-        &self,
-        each: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.0.apply_expressions(each)
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        with_input(&self.0, children).map(|stock| Self::instead_of(&stock).unwrap_or(stock))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn batches(&self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
         let mut input = match self.0.input().downcast_ref::<StoredScanExec>() {
             Some(scan) => scan.batches(partition, self.plain_keys()),
             None => self.0.input().execute(partition, Arc::clone(&context))?.boxed(),
@@ -148,19 +112,15 @@ impl ExecutionPlan for FewGroupsExec {
                 if !groups.add(&batch)? {
                     let (schema, own) = (groups.stock.input().schema(), groups.stock.input().schema());
                     let left = stream::iter([Ok(batch)]).chain(input).map(move |batch| uncoded(&batch?, &own));
-                    rest =
-                        with_input(&groups.stock, vec![resumed(&schema, left.boxed())?])?.execute(0, context)?.boxed();
+                    let (stock, left) = (Arc::new(groups.stock.clone()), resumed(&schema, left.boxed())?);
+                    rest = replace_children_if_necessary(stock, vec![left])?.execute(0, context)?.boxed();
                     break;
                 }
             }
             Result::<_>::Ok(stream::iter(groups.results().transpose()).chain(rest))
         };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(batches).try_flatten())))
+        Ok(stream::once(batches).try_flatten().boxed())
     }
-}
-
-fn with_input(stock: &AggregateExec, input: Vec<Plan>) -> Result<Plan> {
-    replace_children_if_necessary(Arc::new(stock.clone()), input)
 }
 
 /// The batch in the types of `schema`, from which only keys that a scan left as codes can differ.

@@ -10,5 +10,7 @@ mod physical;
 mod scan;
 mod sort;
 mod strategy;
+mod substitute;
+mod window;
 
 pub(crate) use physical::physical_plan;

@@ -16,11 +16,10 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use parking_lot::Mutex;
 
-use super::few_groups::FewGroupsExec;
 use super::join::{JoinSpec, KeyedJoinExec};
 use super::once::{OnceExec, SharedRows};
 use super::scan::RemoteScanExec;
-use super::sort::PackedSortExec;
+use super::substitute::fastest;
 use crate::planner::keyed_join::KeyedJoin;
 use crate::planner::push::has_subquery;
 use crate::planner::remote_scan::RemoteScan;
@@ -34,11 +33,11 @@ pub(crate) async fn physical_plan(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let operators = Operators { run: Arc::clone(run), shared: Mutex::default() };
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(operators)]);
-    let faster = |stock| {
-        let own = FewGroupsExec::instead_of(&stock).or_else(|| PackedSortExec::instead_of(&stock));
-        Ok(own.map_or(Transformed::no(stock), Transformed::yes))
-    };
-    Ok(planner.create_physical_plan(plan, state).await?.transform_up(faster)?.data)
+    Ok(planner
+        .create_physical_plan(plan, state)
+        .await?
+        .transform_up(|stock| Ok(Transformed::yes(fastest(stock))))?
+        .data)
 }
 
 struct Operators {

@@ -9,24 +9,18 @@ use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
-};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
+use super::substitute::{Plan, Substitute};
 use crate::batches::leaf::{Batches, resumed};
 use crate::batches::spool::free_memory;
 use crate::batches::{blocking, evaluated};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// An entry is this many bytes of a row's key, above the four of its number.
 const PACKED_BYTES: usize = 12;
@@ -40,14 +34,18 @@ const BATCH_ROWS: usize = 8192;
 const MOST_BATCHES: usize = 4096;
 
 #[derive(Debug)]
-pub(super) struct PackedSortExec(SortExec);
+pub(super) struct PackedSort(SortExec);
 
-impl PackedSortExec {
-    /// The operator in place of this one, if it can do the work.
-    pub fn instead_of(plan: &Plan) -> Option<Plan> {
-        let stock = plan.downcast_ref::<SortExec>().filter(|stock| stock.fetch().is_none())?;
+impl Substitute for PackedSort {
+    fn of(stock: &Plan) -> Option<Self> {
+        let stock = stock.downcast_ref::<SortExec>().filter(|stock| stock.fetch().is_none())?;
         let is_sorted = stock.input().equivalence_properties().ordering_satisfy(stock.expr().clone()).ok()?;
-        (!is_sorted && converter(stock).is_ok()).then(|| Arc::new(Self(stock.clone())) as Plan)
+        (!is_sorted && converter(stock).is_ok()).then(|| Self(stock.clone()))
+    }
+
+    fn batches(&self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+        let input = self.0.input().execute(partition, Arc::clone(&context))?.boxed();
+        Ok(stream::once(sorted(self.0.clone(), input, context)).try_flatten().boxed())
     }
 }
 
@@ -144,44 +142,6 @@ async fn sorted(stock: SortExec, mut input: Batches, context: Arc<TaskContext>) 
     }
     let order = if keys.len() > 2 { blocking(move || Ok(order(&keys))).await? } else { order(&keys) };
     Ok(gathered(batches, order, context.session_config().batch_size(), memory))
-}
-
-impl DisplayAs for PackedSortExec {
-    fn fmt_as(&self, format: DisplayFormatType, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt_as(format, f)
-    }
-}
-
-impl ExecutionPlan for PackedSortExec {
-    fn name(&self) -> &str {
-        "PackedSortExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        self.0.children()
-    }
-
-    fn apply_expressions(
-        &self,
-        each: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.0.apply_expressions(each)
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        let stock = replace_children_if_necessary(Arc::new(self.0.clone()), children)?;
-        Ok(Self::instead_of(&stock).unwrap_or(stock))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = self.0.input().execute(partition, Arc::clone(&context))?.boxed();
-        let batches = stream::once(sorted(self.0.clone(), input, context)).try_flatten();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
-    }
 }
 
 #[cfg(test)]

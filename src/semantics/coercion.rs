@@ -333,11 +333,15 @@ fn unify_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
             for key in &mut sort.expr {
                 spans::by_length(vec![&mut key.expr], sort.input.schema())?;
             }
+            floats::mend_order(&mut sort.expr, sort.input.schema())?;
             LogicalPlan::Sort(sort)
         }
         LogicalPlan::Distinct(Distinct::On(mut first)) => {
             for key in first.sort_expr.iter_mut().flatten().map(|key| &mut key.expr).chain(&mut first.on_expr) {
                 spans::by_length(vec![key], first.input.schema())?;
+            }
+            if let Some(later) = first.sort_expr.as_mut().and_then(|keys| keys.get_mut(first.on_expr.len()..)) {
+                floats::mend_order(later, first.input.schema())?;
             }
             LogicalPlan::Distinct(Distinct::On(first))
         }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::expr::{AggregateFunctionParams, WindowFunctionParams};
+use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr};
 use num_traits::Float;
 
-use super::arithmetic::Operation;
 use super::function::{Returns, function};
 
 const NAN_MAKERS: [&str; 14] =
@@ -40,21 +41,47 @@ pub(crate) fn one_nan(value: Expr, own: &DataType) -> Expr {
     function("float", Returns::Same, |values| Ok(with_one_nan(Arc::clone(&values[0])))).call(vec![value])
 }
 
+const UNSIGNED_ZERO: &str = "unsigned zero";
+
+/// Sorts, windows and DISTINCT go by the bits, so their keys lose the sign of a zero.
+fn unsign<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Result<()> {
+    for key in keys {
+        if key.get_type(schema)?.is_floating() && as_written(key) == key {
+            let unsigned = function(UNSIGNED_ZERO, Returns::Same, |values| Ok(normalize_float_zero(&values[0])));
+            *key = unsigned.call(vec![std::mem::take(key)]);
+        }
+    }
+    Ok(())
+}
+
+/// Rows that tie on the last key may come in any order.
+pub(super) fn mend_order(keys: &mut [SortExpr], schema: &DFSchema) -> Result<()> {
+    unsign(keys.iter_mut().rev().skip(1).map(|key| &mut key.expr), schema)
+}
+
+/// A key for a source, where the two zeros are equal anyway.
+pub(crate) fn as_written(key: &Expr) -> &Expr {
+    match key {
+        Expr::ScalarFunction(call) if call.name() == UNSIGNED_ZERO => &call.args[0],
+        other => other,
+    }
+}
+
 /// Mends one expression whose parts have their types.
 pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let makes_nan = match &mut expr {
         Expr::Negative(_) => true,
         Expr::ScalarFunction(call) => NAN_MAKERS.contains(&call.name()),
         Expr::Cast(cast) => cast.expr.get_type(schema)?.is_string() && cast.expr.as_literal().is_none(),
-        // DISTINCT goes by the bits, and adding zero takes the sign from a zero.
         Expr::AggregateFunction(call) if call.params.distinct => {
-            for argument in &mut call.params.args {
-                let own = argument.get_type(schema)?;
-                if own.is_floating() {
-                    *argument = Operation::Add.of(std::mem::take(argument), cast(lit(0.0), own));
-                }
-            }
-            false
+            let AggregateFunctionParams { args, order_by, .. } = &mut call.params;
+            unsign(args.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr)), schema).map(|()| false)?
+        }
+        Expr::AggregateFunction(call) => mend_order(&mut call.params.order_by, schema).map(|()| false)?,
+        Expr::WindowFunction(call) => {
+            let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
+            unsign(partition_by.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr)), schema)
+                .map(|()| false)?
         }
         _ => false,
     };

@@ -373,7 +373,7 @@ impl Accumulator for OneGroup {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        // A window asks for each row, so the usual sums make no array.
+        // A sliding window asks for each row, so the usual sums make no array.
         let group = self.group();
         match (group, &self.0.result) {
             (Group { count: 1.., high: 0, low }, DataType::Int64) if let Ok(sum) = low.try_into() => {

@@ -8,7 +8,7 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, Signature, WindowFrameBound,
-    WindowFrameUnits, WindowFunctionDefinition, cast,
+    WindowFrameUnits, WindowFunctionDefinition, cast, when,
 };
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
@@ -22,6 +22,9 @@ use crate::semantics::temporal::INTERVAL;
 /// The starts of the names of functions that keep floats, or cannot slide by themselves.
 const STATISTICS: [&str; 6] = ["var", "stddev", "covar", "corr", "regr_", "bool_"];
 
+/// As windows these have no FILTER. It becomes a NULL argument, which they pass over.
+pub(crate) const UNFILTERED_WINDOWS: [&str; 5] = ["count", "sum", "avg", "min", "max"];
+
 pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let first = |arguments: &[Expr]| arguments.first().map_or(Ok(DataType::Null), |first| first.get_type(schema));
     let careful = |stock: &Arc<AggregateUDF>| Arc::new(AggregateUDF::new_from_impl(Careful(Arc::clone(stock))));
@@ -33,8 +36,14 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         },
         Expr::WindowFunction(call) => {
             let (name, params) = (call.fun.name().to_owned(), &mut call.params);
+            if UNFILTERED_WINDOWS.contains(&&*name)
+                && let Some(value) = params.args.first_mut()
+                && let Some(filter) = params.filter.take()
+            {
+                *value = when(filter.cast_to(&DataType::Boolean, schema)?, std::mem::take(value)).end()?;
+            }
             let keeps_floats = STATISTICS.iter().any(|start| name.starts_with(start))
-                || (matches!(&*name, "sum" | "avg") && first(&params.args)?.is_floating());
+                || (matches!(&*name, "sum" | "avg" | "min" | "max") && first(&params.args)?.is_floating());
             match (&mut call.fun, &*name, &mut params.args[..]) {
                 (WindowFunctionDefinition::AggregateUDF(stock), ..) if keeps_floats && !params.distinct => {
                     *stock = careful(stock)
@@ -62,10 +71,16 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
-/// DataFusion's function, by its plain accumulator alone. Its grouped `corr` sums squares, which cancel; and its
+/// DataFusion's function, less its faults. Its sliding totals subtract; its grouped `corr` sums squares, which cancel; and its
 /// grouped `min` and `max` of floats start from the greatest finite one, and cannot compare NaN.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Careful(Arc<AggregateUDF>);
+
+impl Careful {
+    fn is_extreme(&self) -> bool {
+        matches!(self.name(), "min" | "max")
+    }
+}
 
 fn extreme<T: ArrowPrimitiveType<Native: Float> + Send>(is_max: bool) -> Box<dyn GroupsAccumulator> {
     let keep = move |kept: &mut T::Native, new: T::Native| {
@@ -112,15 +127,21 @@ impl AggregateUDFImpl for Careful {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        if self.is_extreme() {
+            return self.0.create_sliding_accumulator(args);
+        }
         let stock = AggregateExprBuilder::new(Arc::clone(&self.0), args.exprs.to_vec()).alias(args.name);
         Ok(Box::new(Sliding::new(stock.schema(Arc::new(args.schema.clone())).build()?)?))
     }
 
-    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
-        matches!(self.name(), "min" | "max")
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        self.name() != "corr" && self.0.groups_accumulator_supported(args)
     }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        if !self.is_extreme() {
+            return self.0.create_groups_accumulator(args);
+        }
         let make =
             if *args.return_type() == DataType::Float32 { extreme::<Float32Type> } else { extreme::<Float64Type> };
         Ok(make(self.name() == "max"))

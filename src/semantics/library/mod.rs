@@ -19,6 +19,7 @@ use datafusion::functions_nested::replace::array_replace_all_udf;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, ScalarUDF, lit};
 use itertools::Itertools;
 
+pub(crate) use aggregates::UNFILTERED_WINDOWS;
 pub(crate) use moments::{AT_ZONE, ROUNDED};
 pub(super) use numbers::without_order;
 
