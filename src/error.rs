@@ -175,6 +175,10 @@ fn describe(error: &DataFusionError) -> String {
                         spellings.join("\" or \"")
                     );
                 }
+                // Its first qualifier is empty if its table is one of an outer query.
+                if let Some(outer) = field.flat_name().strip_prefix('.').filter(|_| field.relation.is_some()) {
+                    return format!("there is no column \"{outer}\"");
+                }
                 let table = field.relation.as_ref().map(|relation| relation.table());
                 let tables =
                     valid_fields.iter().filter_map(|valid| Some(valid.relation.as_ref()?.table())).collect_vec();

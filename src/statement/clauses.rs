@@ -2,13 +2,11 @@
 
 use itertools::Itertools;
 use sqlparser::ast::{
-    Distinct, ExceptSelectItem, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, LimitClause, ObjectName,
-    OrderByExpr, OrderByKind, PipeOperator, Query, Select, SelectItem, SetExpr, TableAliasColumnDef, TableFactor,
-    Value, WildcardAdditionalOptions,
+    Distinct, ExceptSelectItem, Expr, GroupByExpr, Ident, LimitClause, OrderByExpr, OrderByKind, PipeOperator, Query,
+    Select, SelectItem, SetExpr, TableFactor, Value, WildcardAdditionalOptions,
 };
 
-use super::notation::take;
-use super::rewrite::{call, cast_name, column_name, is_named};
+use super::rewrite::{cast_name, column_name};
 use super::walk::{Walker, own_expressions, walk};
 use crate::semantics::once::with_table_mark;
 use crate::{Error, Reason, Result};
@@ -44,30 +42,14 @@ pub(super) fn resolve_fetch(query: &mut Query) -> Result<()> {
     }
 }
 
-/// `SELECT generate_series(1, 3)` is three rows, where DataFusion makes one list.
-pub(super) fn spread_series(select: &mut Select) {
-    own_expressions(&mut select.projection, &mut |expr| match expr {
-        Expr::Function(own) if is_named(own, "generate_series") => *expr = call("unnest", [take(expr)]),
-        // It was written with one already.
-        Expr::Function(own)
-            if is_named(own, "unnest")
-                && let FunctionArguments::List(list) = &own.args
-                && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(inner @ Expr::Function(made)))] = &list.args[..]
-                && made.name == ObjectName::from(Ident::with_quote('"', "unnest")) =>
-        {
-            *expr = inner.clone();
-        }
-        _ => {}
-    });
-}
-
-/// The one column of `generate_series(1, 3) AS n` is `n`.
-pub(super) fn name_series(table: &mut TableFactor) {
-    if let TableFactor::Table { name, args: Some(_), alias: Some(alias), .. } = table
-        && alias.columns.is_empty()
-        && matches!(&name.0[..], [only] if only.as_ident().is_some_and(|own| own.value == "generate_series"))
-    {
-        alias.columns.push(TableAliasColumnDef { name: alias.name.clone(), data_type: None });
+/// `GROUP BY (a, b)` has two keys, where DataFusion makes one struct.
+pub(super) fn open_keys(select: &mut Select) {
+    if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+        let open = |key| match key {
+            Expr::Tuple(parts) if !parts.is_empty() => parts,
+            other => vec![other],
+        };
+        *keys = std::mem::take(keys).into_iter().flat_map(open).collect();
     }
 }
 

@@ -103,10 +103,10 @@ pub(crate) fn looks_like_address(text: &str) -> bool {
     text.contains("://") || ["password", "pwd"].iter().any(|key| text.contains(key) && text.contains('='))
 }
 
-/// A query that farjoin wrote itself.
+/// A query that farjoin wrote itself. Its names have no places, by which a user's spellings are looked up.
 pub(super) fn template(sql: &str) -> Box<ast::Query> {
-    let parser = sqlparser::parser::Parser::new(&GenericDialect).try_with_sql(sql);
-    parser.and_then(|mut parser| parser.parse_query()).expect("it is valid SQL")
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().expect("it is valid SQL");
+    sqlparser::parser::Parser::new(&GenericDialect).with_tokens(tokens).parse_query().expect("it is valid SQL")
 }
 
 impl Parser<'_> {

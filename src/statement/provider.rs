@@ -26,8 +26,7 @@ use sqlparser::ast;
 use super::Parameters;
 use super::names::Headings;
 use super::references::{self, TABLE_FUNCTIONS};
-use super::walk::{Walker, walk};
-use super::{QueryText, rewrite};
+use super::{QueryText, qualifiers, rewrite};
 use crate::semantics::SqlTypes;
 use crate::{Error, Result};
 
@@ -52,11 +51,12 @@ impl Planning<'_> {
     /// `target` gives the types of a bare VALUES list.
     pub fn finish(mut self, text: QueryText, target: Option<SchemaRef>) -> Result<Planned> {
         let QueryText { mut query, spellings } = text;
-        walk(&mut query, &mut FullNames(&self.relations))?;
+        qualifiers::of_wildcards(&mut query, &self.relations)?;
         super::using::spell_out(&mut query, &self.relations)?;
         let target = target.filter(|_| matches!(*query.body, ast::SetExpr::Values(_)));
         let (names, values) =
             rewrite::finish(&mut query, &spellings, &mut self.headings, self.parameters, target.is_some())?;
+        qualifiers::of_outer_columns(&mut query, &self.relations)?;
         let types = values.iter().map(|value| Some(Arc::new(Field::new("", value.data_type(), true))));
         let mut context = PlannerContext::new().with_prepare_param_data_types(types.collect());
         if let Some(target) = target {
@@ -74,41 +74,6 @@ impl Planning<'_> {
         let parameter_types = names.iter().zip(wanted).filter_map(numbered).collect();
         let plan = if values.is_empty() { plan } else { plan.with_param_values(values)? };
         Ok(Planned { plan, headings, parameter_types })
-    }
-}
-
-/// Writes `orders.*` as `shop.orders.*`. DataFusion finds a column by the last part of its table's name, but not all columns.
-struct FullNames<'a>(&'a [(LogicalPlan, TableReference)]);
-
-impl Walker for FullNames<'_> {
-    fn enter_select(&mut self, select: &mut ast::Select) -> Result<()> {
-        let mut factors = select
-            .from
-            .iter()
-            .flat_map(|from| from.joins.iter().map(|join| &join.relation).chain([&from.relation]))
-            .collect_vec();
-        let mut names = Vec::new();
-        while let Some(factor) = factors.pop() {
-            match factor {
-                ast::TableFactor::Table { name, alias: None, .. } => {
-                    names.extend(references::number_of(name).and_then(|n| self.0.get(n)))
-                }
-                ast::TableFactor::NestedJoin { table_with_joins: nested, alias: None } => {
-                    factors.extend(nested.joins.iter().map(|join| &join.relation).chain([&nested.relation]));
-                }
-                _ => {}
-            }
-        }
-        for item in &mut select.projection {
-            if let ast::SelectItem::QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(written), _) =
-                item
-                && let [ast::ObjectNamePart::Identifier(table)] = &written.0[..]
-                && let Ok((_, name)) = names.iter().filter(|(_, name)| name.table() == table.value).exactly_one()
-            {
-                *written = name.to_vec().into_iter().map(|part| ast::Ident::with_quote('"', part)).collect_vec().into();
-            }
-        }
-        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use super::casts::{self, cast};
 use super::names::{Headings, Spellings, internal_names};
 use super::notation::take;
 use super::walk::{Walker, walk};
-use super::{Parameters, clauses, ignored, notation, values, windows};
+use super::{Parameters, clauses, ignored, members, notation, series, values, windows};
 use crate::Result;
 
 /// Names every output column, and numbers the parameters. Returns their names and values in that order.
@@ -153,7 +153,7 @@ impl Walker for Rewriter<'_> {
         if let SetExpr::Select(select) = &*query.body {
             windows::write_out(&mut query.order_by, &select.named_window)?;
         }
-        values::select_subqueries(query)?;
+        values::select_subqueries(query);
         clauses::resolve_fetch(query)?;
         clauses::resolve_order(query);
         clauses::mark_with_tables(query)
@@ -162,8 +162,10 @@ impl Walker for Rewriter<'_> {
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
         ignored::in_select(select)?;
         clauses::resolve_positions(select)?;
+        select.selection.iter_mut().for_each(members::as_exists);
         self.titles.push(select.projection.iter().map(|item| self.title(item)).collect());
-        clauses::spread_series(select);
+        clauses::open_keys(select);
+        series::spread(select);
         let known = std::mem::take(&mut select.named_window);
         windows::write_out(select, &known)
     }
@@ -218,9 +220,13 @@ impl Walker for Rewriter<'_> {
         Ok(())
     }
 
+    fn enter_table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        series::as_table(factor);
+        Ok(())
+    }
+
     fn leave_table(&mut self, factor: &mut TableFactor) -> Result<()> {
         ignored::in_table(factor)?;
-        clauses::name_series(factor);
         if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = factor
         {
             self.note_columns(alias);
@@ -236,6 +242,7 @@ impl Walker for Rewriter<'_> {
     }
 
     fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
+        members::refuse(expr)?;
         notation::mend(expr)?;
         casts::mend(expr)?;
         let parts = match expr {

@@ -6,12 +6,10 @@ use itertools::Itertools;
 use sqlparser::ast::{
     DataType, Expr, Ident, Query, SelectItem, SetExpr, SetOperator, SetQuantifier, UnaryOperator, Values,
 };
-use sqlparser::dialect::GenericDialect;
-use sqlparser::parser::Parser;
 
 use super::casts::cast;
+use super::parser::template;
 use super::walk::own_expressions;
-use crate::{Error, Result};
 
 fn is_float(expr: &Expr) -> bool {
     match expr {
@@ -31,21 +29,20 @@ pub(super) fn spread_floats(values: &mut Values) {
 }
 
 /// DataFusion computes the cells as it plans, which is too early for a subquery. So each row becomes a SELECT.
-pub(super) fn select_subqueries(query: &mut Query) -> Result<()> {
-    let SetExpr::Values(values) = &mut *query.body else { return Ok(()) };
+pub(super) fn select_subqueries(query: &mut Query) {
+    let SetExpr::Values(values) = &mut *query.body else { return };
     let mut any = false;
     own_expressions(values, &mut |part| {
         any |= matches!(part, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
     });
     if !any {
-        return Ok(());
+        return;
     }
-    let bare = Parser::new(&GenericDialect).try_with_sql("SELECT 1").and_then(|mut parser| parser.parse_select());
-    let bare = bare.map_err(|error| Error::Syntax(error.to_string()))?;
+    let SetExpr::Select(bare) = *template("SELECT 1").body else { return };
     let item = |(n, expr)| SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("column{n}")) };
     let selects = std::mem::take(&mut values.rows).into_iter().map(|row| {
         let projection = (1..).zip(row.content).map(item).collect();
-        Box::new(SetExpr::Select(Box::new(sqlparser::ast::Select { projection, ..bare.clone() })))
+        Box::new(SetExpr::Select(Box::new(sqlparser::ast::Select { projection, ..*bare.clone() })))
     });
     let both = |left, right| {
         Box::new(SetExpr::SetOperation { op: SetOperator::Union, set_quantifier: SetQuantifier::All, left, right })
@@ -53,5 +50,4 @@ pub(super) fn select_subqueries(query: &mut Query) -> Result<()> {
     if let Some(all) = selects.tree_reduce(both) {
         query.body = all;
     }
-    Ok(())
 }

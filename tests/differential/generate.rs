@@ -322,9 +322,29 @@ impl<'a> Generator<'a> {
         }
     }
 
+    fn window(&mut self, of: Type, value: &str, scope: &Scope) -> String {
+        let function = match (self.below(4), of) {
+            (1, Type::Integer) => self.pick(&["rank()", "dense_rank()"]).to_owned(),
+            (2, Type::Integer) => format!("count({value})"),
+            (1 | 2, Type::Decimal) => format!("sum({value})"),
+            _ => format!("{}({value})", self.pick(&["max", "min"])),
+        };
+        let mut keys = ["PARTITION BY", "ORDER BY"].map(|clause| {
+            let of = self.pick(&TYPES);
+            format!("{clause} {}", self.column(of, scope))
+        });
+        keys.iter_mut().skip(self.below(4)).take(1).for_each(String::clear);
+        format!("{function} OVER ({})", keys.join(" "))
+    }
+
     fn select(&mut self, types: &[Type], depth: usize, outer: &Scope) -> String {
         let (from, scope) = self.from(depth);
         let mut conditions = (0..self.pick(&[0, 1, 0, 1, 2])).map(|_| self.condition(&scope, 2, depth)).collect_vec();
+        if depth > 0 && self.one_in(16) {
+            let types = [(); 2].map(|()| self.pick(&TYPES));
+            let parts = types.map(|of| self.column(of, &scope)).join(", ");
+            conditions.push(format!("({parts}) IN ({})", self.query(&types, depth - 1, &Scope::new())));
+        }
         if !outer.is_empty() {
             conditions.push(self.tie(outer, &scope));
         }
@@ -345,7 +365,7 @@ impl<'a> Generator<'a> {
                 keys.push(value.clone());
             }
             columns.push(match self.one_in(12) && !groups {
-                true => format!("max({value}) OVER (PARTITION BY {}) AS c{n}", self.column(Type::Integer, &scope)),
+                true => format!("{} AS c{n}", self.window(*of, &value, &scope)),
                 false => format!("{value} AS c{n}"),
             });
         }

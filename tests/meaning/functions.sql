@@ -46,3 +46,18 @@ SELECT length('\x0001'::bytea), encode('a'::bytea, 'base64'), 'abc'::char, varch
 SELECT generate_series(1, 2)::text, g FROM generate_series(1, 2) g;
 SELECT DATE '2020-01-01' AT TIME ZONE 'Asia/Tokyo', regexp_replace(E'a\nb', 'a.b', 'X', 'm') = 'X', regexp_replace(E'a\nb', 'a.b', 'm');
 SELECT INTERVAL '-1 day 2 hours', INTERVAL '-1 year 2 days 1 second';
+SELECT rank() OVER (ORDER BY x * a), count(*) OVER (PARTITION BY x * a) FROM f, (VALUES (1), (-1)) v(a);
+SELECT a FROM f, (VALUES (1), (-1)) v(a) WHERE x = 0 ORDER BY x * a, a LIMIT 1;
+SELECT string_agg(a::text, ',' ORDER BY x * a, a) FROM f, (VALUES (1), (-1)) v(a) WHERE x = 0;
+SELECT DISTINCT ON (s) a FROM f, (VALUES (1), (-1)) v(a) WHERE x = 0 ORDER BY s, x * a, a;
+SELECT string_agg(s, ',') FROM (SELECT DISTINCT f, s FROM t ORDER BY 1, 2) z;
+SELECT array_agg(DISTINCT f ORDER BY f) IS NULL FROM t;
+SELECT max(f) OVER (), min(f) OVER (PARTITION BY a), max(f) OVER (ORDER BY a, b ROWS 1 PRECEDING) FROM t;
+SELECT count(*) FILTER (WHERE b > 1) OVER (ORDER BY a, b ROWS 1 PRECEDING), max(s) FILTER (WHERE NULL) OVER () FROM t;
+SELECT g, h FROM generate_series(TIMESTAMP '2020-01-31', TIMESTAMP '2020-04-01', '1 month') g, unnest(ARRAY[1, 2]) h;
+SELECT g::date, extract(hour FROM g) FROM generate_series(DATE '2020-01-01', DATE '2020-01-02', INTERVAL '12 hours') g;
+SELECT count(*), min(g)::date - current_date FROM generate_series(current_date - 2, current_date, '1 day'::interval) g;
+SELECT a, g FROM u LEFT JOIN LATERAL generate_series(2, u.a) g ON true;
+SELECT a, k FROM n, generate_series(c, a, 2) g(k);
+SELECT g FROM generate_series(1, (SELECT count(*) FROM n)) g;
+SELECT a, c, count(*) FROM u GROUP BY (a, c);

@@ -53,12 +53,46 @@ fn functions_answer_as_in_postgres() {
     compare_all(include_str!("functions.sql"));
 }
 
+/// The rows are several batches, whose ends fall inside partitions and among peers.
+#[test]
+fn windows_answer_as_in_postgres() {
+    let source = Source::new(Kind::Postgres, "");
+    let (client, oracle) = (Client::new(""), Oracle::of(&source));
+    let rows = "SELECT n, nullif(n % 7, 3) AS v, CAST(nullif(n % 5, 0) AS double precision) / 4 AS f, \
+                CAST(n % 11 AS numeric(4, 1)) AS d FROM generate_series(1, 20000) g(n)";
+    let keys = [
+        "",
+        "PARTITION BY n % 2",
+        "PARTITION BY n / 3 ORDER BY v",
+        "PARTITION BY CAST(v AS text) ORDER BY n / 100 DESC",
+        "ORDER BY n / 19000",
+        "PARTITION BY f ORDER BY n ROWS UNBOUNDED PRECEDING",
+        "PARTITION BY v ORDER BY d RANGE BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING",
+    ];
+    for window in keys {
+        for chosen in [
+            "rank() OVER w, dense_rank() OVER w",
+            "count(*) OVER w, sum(v) OVER w, rank() OVER w",
+            "sum(f) OVER w, round(avg(d) OVER w, 3), count(v) FILTER (WHERE d > 3) OVER w",
+            "avg(f) OVER w, sum(10 / (n % 2)) FILTER (WHERE n % 2 = 1) OVER w",
+            "max(CAST(v AS text)) OVER w, min(f) OVER w",
+            "sum(d) OVER w, row_number() OVER (PARTITION BY n % 9 ORDER BY n)",
+        ] {
+            let sql = format!("SELECT n, {chosen} FROM ({rows}) x WINDOW w AS ({window})");
+            assert!(agree(&client.cells(&sql).unwrap(), &oracle.rows(&sql).unwrap()), "{sql}");
+        }
+    }
+}
+
 #[test]
 fn what_would_be_misread_is_refused() {
     let client = Client::new(TABLES);
     let doubling = (0..20).fold("FROM n".to_owned(), |rows, _| format!("SELECT (SELECT x.a + 1) a FROM ({rows}) x"));
     for (sql, part) in [
         ("SELECT 2 ^ 3", "power(a, b)"),
+        ("FROM n WHERE (a, c) NOT IN (FROM u)", "NOT EXISTS"),
+        ("SELECT (a, c) IN (FROM u) FROM n", "NOT EXISTS"),
+        ("FROM n WHERE EXISTS (FROM u WHERE n.b = 1)", "no column \"n.b\""),
         ("SELECT 1_000", "a number is followed"),
         ("SELECT 5 #3", "a number is followed"),
         ("SELECT count(u.*) FROM n LEFT JOIN u USING (a)", "name a column"),
