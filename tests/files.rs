@@ -45,6 +45,34 @@ fn every_spelling_of_a_csv_file_reads_the_same() {
 }
 
 #[test]
+fn what_only_looks_like_a_delimiter_a_title_or_a_number_is_none() {
+    for (contents, rows) in [
+        ("Name;Betrag, EUR\nAnn;1,50\nBob;2,75\n", "Ann|1.50; Bob|2.75"),
+        ("1;1,50\n2;2,75\n", "1|1.50; 2|2.75"),
+        ("name\tcity, state\nAnn\tParis, TX\n", "Ann|Paris, TX"),
+        ("id,\"a;b\"\n1,\"x;y\"\n", "1|x;y"),
+        ("id,name\n1,Ann,\n2,Bob,\n", "1|Ann; 2|Bob"),
+        ("price\n1,50\n2,75\n", "1.50; 2.75"),
+        ("Report, Q3\n\na,b,c\n1,2,3\n", "1|2|3"),
+        ("Report, Q3\na;b\n1;2\n", "1|2"),
+        ("Report\nid,name\n1,Ann\n", "1|Ann"),
+        ("Our people\nname,city,land\nAnn,Rome,IT\n", "Ann|Rome|IT"),
+        ("My list\n\nid\n1\n2\n", "1; 2"),
+        ("name\n\nAnn\nBob\n", "Ann; Bob"),
+        ("ip,n\n192.168.100.200,1.500\n", "192.168.100.200|1.500"),
+        ("at,n\n1/13/2024 1:05:00 PM,1\n1/2/2024 12:30 am,2\n", "2024-01-13 13:05:00|1; 2024-01-02 00:30:00|2"),
+    ] {
+        assert_eq!(Folder::with("a.csv", contents).run("FROM '@/a.csv'"), rows, "{contents}");
+    }
+    let folder = Folder::with("unused", "");
+    for values in ["a;b", "a|b|c", "a\tb"] {
+        let copied = format!("COPY (SELECT '{values}' AS \"our tags\" FROM generate_series(1, 2)) TO '@/o.csv'");
+        assert_eq!(folder.run(&format!("{copied}; FROM '@/o.csv'")), format!("{values}; {values}"));
+    }
+    folder.1.fails(&folder.sql("COPY (SELECT INTERVAL '1 day' AS i) TO '@/o.parquet'"), &["\"i\"", "cast it to text"]);
+}
+
+#[test]
 fn an_unclear_file_names_the_line_and_the_option() {
     for (contents, parts, option, rows) in [
         (&b"n,day\n1,\n2,01/02/2024\n"[..], ["line 3", "date_order"], "date_order => 'dmy'", "1|NULL; 2|2024-02-01"),
@@ -55,6 +83,12 @@ fn an_unclear_file_names_the_line_and_the_option() {
             "encoding => 'windows-1252', types => 'N text'",
             "1|a; 2|café",
         ),
+        (b"name\nSmith, John\nDoe, Jane\n", ["line 1", "skip"], "skip => 0", "Smith, John; Doe, Jane"),
+        (b"name,\nAnn,a\nBob,b\n", ["line 1", "skip"], "skip => 0", "Ann|a; Bob|b"),
+        (b"People\nname,city\nAnn,Rome\n", ["line 1", "skip"], "skip => 1", "Ann|Rome"),
+        (b"1,a;b\n2,c;d\n", ["line 1", "delimiter"], "delimiter => ','", "1|a;b; 2|c;d"),
+        (b"id,name,note\n1,Ann\n2,Bob\n", ["line 2", "2 cells"], "skip => 1, header => false", "1|Ann; 2|Bob"),
+        (b"id,amount\n1,2,50\n2,3,75\n", ["line 2", "3 cells"], "skip => 1", "1|2|50; 2|3|75"),
         (b"n,name\n1,a\n2,b\n3,c,d\n", ["line 4", "3 cells"], "delimiter => '|', skip => 3, header => false", "3,c,d"),
     ] {
         let folder = Folder::with("a.csv", contents);
@@ -79,7 +113,6 @@ fn exports_read_back_the_same() {
     assert_eq!(folder.run("COPY (SELECT 0 AS n, 'x' AS s) TO '@/p.csv'; SELECT count(*) FROM '@/*.csv'"), "120001");
 }
 
-/// Whatever the bytes, the result is rows or an error that names the file.
 #[test]
 fn a_parquet_files_bounds_change_no_answer() {
     let files = Folder::with("in.csv", "k,f\nx9,1\nx10,NaN\nx100,1\n");
@@ -89,6 +122,7 @@ fn a_parquet_files_bounds_change_no_answer() {
     assert_eq!(files.run("SELECT max(f), max(k::int), min(k::int) FROM '@/o.parquet'"), "NaN|100|9");
 }
 
+/// Whatever the bytes, the result is rows or an error that names the file.
 #[test]
 fn no_file_panics() {
     let pieces = [

@@ -1,13 +1,21 @@
 //! Finds the header of a text file or a sheet, from its first records.
 
-use std::borrow::Cow;
-
 use super::options::ReadOptions;
 
 pub(super) const SAMPLE_RECORDS: usize = 200;
 
 /// A cell's text. It is absent if nothing at all was written, and so differs from `""`.
-pub(super) type Cell<'a> = Option<Cow<'a, str>>;
+pub(super) type Cell = Option<String>;
+
+/// The first records that are not empty.
+#[derive(Default)]
+pub(super) struct Sample {
+    pub records: Vec<Vec<Cell>>,
+    /// The lines or rows that they are on.
+    pub lines: Vec<usize>,
+    /// The usual number of cells.
+    pub width: usize,
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Heading {
@@ -22,21 +30,72 @@ fn filled(record: &[Cell]) -> usize {
 }
 
 /// Whether a cell is a value, as no column's name would be.
-pub(super) fn is_value(cell: &str) -> bool {
+fn is_value(cell: &str) -> bool {
     cell.contains(|c: char| c.is_ascii_digit()) && cell.chars().all(|c| c.is_ascii_digit() || " +-.,:/".contains(c))
 }
 
+pub(super) fn has_value(record: &[Cell]) -> bool {
+    record.iter().flatten().any(|cell| is_value(cell))
+}
+
+/// Whether a blank follows every delimiter.
+pub(super) fn is_spaced(record: &[Cell]) -> bool {
+    record.iter().skip(1).flatten().all(|cell| cell.starts_with(' '))
+}
+
+/// What cannot be told, and its line.
+type Doubt = (usize, String);
+
+impl Sample {
+    /// Whether it has a name above numbers or dates, as a header does and a row would not.
+    fn heads_values(&self, at: usize) -> bool {
+        let is_of_values = |column: usize| {
+            let cells = self.records[at + 1..].iter().filter_map(|record| record.get(column)?.as_deref());
+            let (values, all) =
+                cells.fold((0, 0), |(values, all), cell| (values + usize::from(is_value(cell)), all + 1));
+            2 * values > all
+        };
+        !has_value(&self.records[at])
+            && (0..self.width).any(|n| self.records[at].get(n).is_some_and(Option::is_some) && is_of_values(n))
+    }
+
+    /// The number of records above the header. One cell above several is a title, or else the one name of a
+    /// header, and taking it for the first would lose a row.
+    fn titles(&self) -> Result<usize, Doubt> {
+        let Self { records, lines, width } = self;
+        let is_set_off = |at: usize| lines.get(at - 1..=at).is_some_and(|pair| pair[1] > pair[0] + 1);
+        let is_one_cell = |record: &Vec<Cell>| filled(record) == 1 && record[0].is_some();
+        let is_short = |record: &&Vec<Cell>| is_one_cell(record) || record.len() != *width;
+        let short = records.iter().take_while(is_short).count();
+        let titles = if *width == 1 { (1..short.min(4)).find(|at| is_set_off(*at)).unwrap_or_default() } else { short };
+        let Some(header) = records.get(titles).filter(|header| titles > 0 && !has_value(header)) else { return Ok(0) };
+        let (title, are_cells) = (&records[titles - 1], records[..titles].iter().all(is_one_cell));
+        // Nobody leaves most columns unnamed, or writes a list of one column with as many delimiters in each row.
+        let is_worded = title.len() > 1 || title[0].as_ref().is_some_and(|text| text.trim().contains(' '));
+        let is_wide = filled(header) > 2 && is_worded && !is_spaced(header);
+        match (is_set_off(titles), self.heads_values(titles)) {
+            (true, true) => Ok(titles),
+            _ if filled(header) < 2 => Ok(0),
+            (true, false) => Ok(titles),
+            _ if !are_cells => Ok(0),
+            (_, heads_values) if heads_values || is_wide => Ok(titles),
+            _ => {
+                let advice = format!("give the option skip => {titles} if it is a title, or skip => 0");
+                Err((lines[0], format!("nothing says whether this is a title or the header; {advice}")))
+            }
+        }
+    }
+}
+
 impl Heading {
-    /// `width` is the usual number of cells. There is no heading if there are no records.
-    pub fn find(records: &[Vec<Cell>], width: usize, options: &ReadOptions) -> Option<Self> {
-        // A title is one cell above a record that has several.
-        let is_title = |record: &Vec<Cell>| width > 1 && filled(record) == 1 && record[0].is_some();
-        let titles = records.iter().take_while(|record| is_title(record)).count();
-        let named = records
-            .get(titles)
-            .is_some_and(|record| filled(record) > 1 && !record.iter().flatten().any(|cell| is_value(cell)));
-        let titles = options.skip.unwrap_or(if named && options.header != Some(false) { titles } else { 0 });
-        let top = records.get(titles)?;
+    /// There is none if there are no records.
+    pub fn find(sample: &Sample, options: &ReadOptions) -> Result<Option<Self>, Doubt> {
+        let titles = match options.skip {
+            None if options.header != Some(false) => sample.titles()?,
+            given => given.unwrap_or_default(),
+        };
+        let records = &sample.records;
+        let Some(top) = records.get(titles) else { return Ok(None) };
         // A number heads a column only where the first cell is a name, as in `country,2023,2024` over `FR,1,2`.
         let values = top.iter().flatten().filter(|cell| is_value(cell)).count();
         let is_year = |cell: &str| cell.trim().parse().is_ok_and(|year: u16| (1900..2200).contains(&year));
@@ -47,7 +106,7 @@ impl Heading {
         let used = |record: &Vec<Cell>| record.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         let width = records[titles..].iter().map(used).max().unwrap_or_default();
         let names = top.iter().take(width).map(|cell| cell.as_deref().filter(|_| has_header).unwrap_or_default());
-        Some(Self { skip: titles + usize::from(has_header), has_header, names: distinct(names) })
+        Ok(Some(Self { skip: titles + usize::from(has_header), has_header, names: distinct(names) }))
     }
 
     /// The names of this many columns.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
@@ -61,6 +61,13 @@ pub(super) struct ParquetWriter {
 
 impl ParquetWriter {
     pub fn new(out: BufWriter<File>, schema: &SchemaRef, threads: usize) -> Result<Self, Failure> {
+        if let Some(span) = schema.fields().iter().find(|field| matches!(field.data_type(), DataType::Interval(_))) {
+            return Err(format!(
+                "column \"{}\" is an interval, which Parquet cannot hold; cast it to text",
+                span.name()
+            )
+            .into());
+        }
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let (file, factory) =
             ArrowWriter::try_new(out, Arc::clone(schema), Some(properties))?.into_serialized_writer()?;

@@ -63,6 +63,8 @@ impl<W: Write> TextWriter<W> {
                     Some(value)
                         if value.is_empty()
                             || value == self.null
+                            // With one column, no delimiter would show which is the file's.
+                            || (self.keys.len() == 1 && value.bytes().any(|b| super::csv::DELIMITERS.contains(&b)))
                             || value.bytes().any(|b| b == delimiter || matches!(b, b'"' | b'\n' | b'\r')) =>
                     {
                         text.push_str(&farjoin_connector::quoted(value));

@@ -18,6 +18,7 @@ use super::table::{Contents, FileTable, Part, Parts, inspected};
 use crate::run::Run;
 use crate::{Error, Result};
 use blocks::{Block, Fault};
+pub(super) use layout::DELIMITERS;
 use layout::Layout;
 use records::Records;
 use typing::Evidence;
@@ -108,6 +109,13 @@ pub(super) fn open(paths: Vec<PathBuf>, given: ReadOptions, run: &Run) -> Result
         let (count, found) = block?;
         rows += count;
         columns.iter_mut().zip(found).for_each(|(column, found)| column.merge(found));
+    }
+    // Where nothing shows that commas are decimal marks, `192.168.100.200` is no number.
+    if *delimiter != b';'
+        && !given.ruled_out.contains(&Reading::Point)
+        && !columns.iter().any(Evidence::has_decimal_comma)
+    {
+        columns.iter_mut().for_each(|column| column.rule_out(Reading::Comma));
     }
     // A column that could be read two ways follows the others of its file.
     let sole = |reading, rival| columns.iter().any(|column| column.allows(reading) && !column.allows(rival));

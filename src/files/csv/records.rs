@@ -97,9 +97,9 @@ impl<'a> Records<'a> {
     }
 
     /// The next record, however wide it is.
-    pub fn next(&mut self) -> Result<Option<Vec<Cell<'static>>>, Fault> {
+    pub fn next(&mut self) -> Result<Option<Vec<Cell>>, Fault> {
         let count = self.read(None)?;
-        let owned = |span: &Span| self.text.get(span.clone()).map(|text| text.to_owned().into());
+        let owned = |span: &Span| self.text.get(span.clone()).map(str::to_owned);
         Ok((count > 0).then(|| self.cells.iter().map(owned).collect()))
     }
 

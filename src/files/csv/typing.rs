@@ -52,6 +52,9 @@ impl Reading {
                 .find(|(word, _)| text.eq_ignore_ascii_case(word))
                 .map(|(_, plain)| plain.into()),
             Self::YearFirst if parse_timestamp(text).is_some() => Some(text.into()),
+            Self::YearFirst | Self::DayFirst | Self::MonthFirst if let Some(text) = on_full_clock(text) => {
+                Some(self.plain(&text)?.into_owned().into())
+            }
             Self::YearFirst if text.contains(|c: char| c.is_ascii_alphabetic()) => {
                 let date = NAMED_MONTHS.iter().find_map(|format| chrono::NaiveDate::parse_from_str(text, format).ok());
                 date.map(|date| date.to_string().into()).filter(|plain: &Cow<str>| !plain.starts_with("00"))
@@ -72,6 +75,14 @@ impl Reading {
             }
         }
     }
+}
+
+/// `1/13/2024 13:05:00` for `1/13/2024 1:05 PM`.
+fn on_full_clock(text: &str) -> Option<String> {
+    let (date, time) = text.split_once(' ').filter(|_| text.ends_with(['M', 'm']))?;
+    let time =
+        ["%I:%M:%S%.f %p", "%I:%M %p"].iter().find_map(|form| chrono::NaiveTime::parse_from_str(time, form).ok())?;
+    Some(format!("{date} {time}"))
 }
 
 /// A number, also as ledgers write it: `(1.50)`, `1.50-`, `−1 234,50`. Only one with a decimal mark
@@ -215,6 +226,10 @@ impl Evidence {
 
     pub fn allows(&self, reading: Reading) -> bool {
         self.any_value && !self.ruled_out[reading as usize]
+    }
+
+    pub fn has_decimal_comma(&self) -> bool {
+        self.allows(Reading::Comma) && self.places[Reading::Comma as usize] > 0
     }
 
     /// The value that leaves these two readings undecided, with its line.

@@ -12,7 +12,7 @@ use farjoin_connector::{BatchBuilder, Cell, Name};
 use itertools::Itertools;
 
 use super::{EXACT_DIGITS, significant_digits, time_of_day};
-use crate::files::heading::{Heading, SAMPLE_RECORDS};
+use crate::files::heading::{Heading, SAMPLE_RECORDS, Sample};
 use crate::files::options::ReadOptions;
 use crate::files::table::{Contents, FileTable, Parts, ready};
 use crate::{Error, Result};
@@ -170,13 +170,16 @@ fn table(path: &Path, options: &ReadOptions) -> Result<(Vec<String>, Vec<Value>)
     let width = values.iter().map(|value| value.column + 1).max().unwrap_or_default();
     let record = |row: &'_ [Value]| {
         let mut cells = vec![None; width];
-        row.iter().for_each(|value| cells[value.column] = Some(value.text.to_string().into()));
+        row.iter().for_each(|value| cells[value.column] = Some(value.text.to_string()));
         cells
     };
-    let sample = rows(&values).take(SAMPLE_RECORDS + options.skip.unwrap_or_default()).map(record).collect_vec();
-    let heading = Heading::find(&sample, width, options).ok_or_else(|| {
-        Error::file(path, "the sheet has no rows; choose another with read_xlsx(path, sheet => 'name')")
-    })?;
+    let first = rows(&values).take(SAMPLE_RECORDS.saturating_add(options.skip.unwrap_or_default()));
+    let (records, lines) = first.map(|row| (record(row), row[0].row as usize + 1)).unzip();
+    let heading = Heading::find(&Sample { records, lines, width }, options)
+        .map_err(|(row, problem)| Error::file(path, format!("row {row}: {problem}")))?
+        .ok_or_else(|| {
+            Error::file(path, "the sheet has no rows; choose another with read_xlsx(path, sheet => 'name')")
+        })?;
     let skipped: usize = rows(&values).take(heading.skip).map(<[_]>::len).sum();
     values.drain(..skipped);
     values.retain(|value| options.null.as_deref() != Some(&value.text));
