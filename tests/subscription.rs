@@ -45,6 +45,37 @@ fn copy_ids(folder: &tempfile::TempDir) -> String {
 }
 
 #[test]
+fn changes_that_the_log_leaves_out_are_found() {
+    let source = Source::new(
+        Kind::Postgres,
+        "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE leaf PARTITION OF t DEFAULT; CREATE SCHEMA away;
+         CREATE TABLE u (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 9); INSERT INTO u TABLE t;
+         CREATE PUBLICATION p FOR TABLES IN SCHEMA public WITH (publish_via_partition_root); DROP TABLE series",
+    );
+    let client = source.client("CREATE SUBSCRIPTION live FROM src PUBLICATION p; SYNC SUBSCRIPTION live");
+    for (table, unseen) in [
+        (
+            "t",
+            "ALTER TABLE t DETACH PARTITION leaf; DELETE FROM leaf WHERE id = 1; ALTER TABLE t ATTACH PARTITION leaf DEFAULT",
+        ),
+        ("u", "ALTER TABLE u SET SCHEMA away; DELETE FROM away.u WHERE id = 1; ALTER TABLE away.u SET SCHEMA public"),
+        (
+            "u",
+            "ALTER PUBLICATION p DROP TABLES IN SCHEMA public; DELETE FROM u WHERE id = 2; ALTER PUBLICATION p ADD TABLES IN SCHEMA public",
+        ),
+        (
+            "u",
+            "ALTER PUBLICATION p SET (publish = 'insert'); DELETE FROM u WHERE id = 3; \
+             ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')",
+        ),
+    ] {
+        source.run(&format!("BEGIN; {unseen}; COMMIT"));
+        assert_equal(&client, table);
+    }
+    RUNTIME.block_on(client.database.close());
+}
+
+#[test]
 fn every_kind_of_change_arrives_without_a_new_copy() {
     let source = Source::new(
         Kind::Postgres,

@@ -30,6 +30,9 @@ struct Leaf {
     name: String,
     /// Changes when the table is rewritten, which sends no rows either.
     file: u32,
+    /// Changes when it, or a partition above it, is detached and attached again.
+    #[serde(default)]
+    attached: String,
     is_full: bool,
     key: Vec<String>,
 }
@@ -49,6 +52,9 @@ pub struct Description {
     pub is_published: bool,
     /// Changes when it leaves the publication and comes back.
     membership: Option<u32>,
+    /// Changes with the publication's options and schemas, and when the table moves between schemas.
+    #[serde(default)]
+    setting: String,
     row_filter: Option<String>,
 }
 
@@ -133,7 +139,10 @@ pub async fn describe(link: &mut Link, publication: &str, tables: &[TableEntry])
     let (names, publication) = (tables.iter().enumerate().map(name).join(", "), BINARY.text(publication));
     // Lists of columns and filters of rows came with PostgreSQL 15, and are read through JSON for that.
     let sql = format!(
-        "WITH p AS MATERIALIZED (SELECT schemaname, tablename, to_jsonb(t) AS more FROM pg_catalog.pg_publication_tables t WHERE pubname = {publication}) \
+        "WITH p AS MATERIALIZED (SELECT schemaname, tablename, to_jsonb(t) AS more FROM pg_catalog.pg_publication_tables t WHERE pubname = {publication}), \
+         own AS MATERIALIZED (SELECT concat(o.xmin, (SELECT string_agg(' ' || objid, '' ORDER BY objid) FROM pg_catalog.pg_depend \
+           WHERE refclassid = 'pg_catalog.pg_publication'::regclass AND refobjid = o.oid AND classid = to_regclass('pg_catalog.pg_publication_namespace'))) AS stamp \
+           FROM pg_catalog.pg_publication o WHERE pubname = {publication}) \
          SELECT CASE WHEN r.oid IS NOT NULL THEN json_build_object('id', r.oid::bigint, 'key', {KEY}, \
          'columns', (SELECT coalesce(json_agg(json_build_object('name', attname, 'number', attnum, 'type_id', atttypid::bigint, 'modifier', atttypmod, \
            'labels', (SELECT md5(string_agg(enumlabel, ',' ORDER BY oid)) FROM pg_catalog.pg_enum WHERE enumtypid = atttypid), \
@@ -142,12 +151,15 @@ pub async fn describe(link: &mut Link, publication: &str, tables: &[TableEntry])
            ) ORDER BY attnum), '[]') FROM pg_catalog.pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped \
            AND (coalesce(p.more -> 'attnames' ? attname, true) OR (attgenerated <> '' AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute \
              WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND NOT p.more -> 'attnames' ? attname)))), \
-         'leaves', (WITH RECURSIVE tree(oid, relkind) AS (SELECT r.oid, r.relkind UNION ALL SELECT inhrelid, (SELECT relkind FROM pg_catalog.pg_class WHERE oid = inhrelid) \
+         'leaves', (WITH RECURSIVE tree(oid, relkind, path) AS (SELECT r.oid, r.relkind, concat((SELECT min(xmin::text) FROM pg_catalog.pg_inherits WHERE inhrelid = r.oid)) \
+             UNION ALL SELECT inhrelid, (SELECT relkind FROM pg_catalog.pg_class WHERE oid = inhrelid), concat(path, ' ', pg_inherits.xmin) \
              FROM tree JOIN pg_catalog.pg_inherits ON inhparent = tree.oid WHERE tree.relkind = 'p') \
-           SELECT coalesce(json_agg(json_build_object('name', r.oid::regclass::text, 'file', r.relfilenode::bigint, 'is_full', r.relreplident = 'f', 'key', {KEY}) ORDER BY r.oid), '[]') \
+           SELECT coalesce(json_agg(json_build_object('name', r.oid::regclass::text, 'file', r.relfilenode::bigint, 'attached', tree.path, 'is_full', r.relreplident = 'f', 'key', {KEY}) ORDER BY r.oid), '[]') \
            FROM tree, LATERAL (SELECT * FROM pg_catalog.pg_class WHERE oid = tree.oid OFFSET 0) r WHERE tree.relkind <> 'p'), \
          'is_logged_table', r.relkind IN ('r', 'p') AND r.relpersistence = 'p', 'has_heirs', r.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = r.oid), \
          'has_policies', r.relrowsecurity AND row_security_active(r.oid), 'is_published', p.more IS NOT NULL, 'row_filter', p.more ->> 'rowfilter', \
+         'setting', concat((TABLE own), ';', (SELECT min(xmin::text) FROM pg_catalog.pg_depend \
+           WHERE classid = 'pg_catalog.pg_class'::regclass AND objid = r.oid AND refclassid = 'pg_catalog.pg_namespace'::regclass)), \
          'membership', (SELECT m.oid::bigint FROM pg_catalog.pg_publication_rel m JOIN pg_catalog.pg_publication o ON o.oid = m.prpubid \
            WHERE m.prrelid = r.oid AND o.pubname = {publication})) END \
          FROM (VALUES {names}) w(n, schema, name) LEFT JOIN pg_catalog.pg_namespace s ON s.nspname = w.schema::name \
