@@ -31,7 +31,7 @@ fn read_each(kind: Kind, prelude: &str, cases: &[(&str, &str, &str)]) {
 fn postgres() {
     let prelude =
         "CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('ok', 'Bad'); CREATE TYPE pair AS (a int, b text);
-                   CREATE DOMAIN cents AS numeric(6, 2); CREATE DOMAIN price AS cents;";
+                   CREATE DOMAIN cents AS numeric(6, 2); CREATE DOMAIN price AS cents; CREATE DOMAIN temper AS mood;";
     let widest = "123456789012345678901234567890.123456789012345678901234567891";
     let scalars = [
         ("boolean", "true", "true"),
@@ -61,6 +61,7 @@ fn postgres() {
         ("bytea", "'\\x00ff5c'", "\\x00ff5c"),
         ("uuid", "'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
         ("mood", "'Bad'", "Bad"),
+        ("temper", "'Bad'", "Bad"),
         ("jsonb", "'{\"a\":1}'", "{\"a\": 1}"),
         ("inet", "'127.0.0.1'", "127.0.0.1"),
         ("pair", "ROW(NULL, NULL)", "(,)"),
@@ -127,7 +128,9 @@ fn sqlite() {
         ("varchar(1)", "'long' || char(0) || 'er'", "long\0er"),
         ("text COLLATE NOCASE", "'Ab'", "Ab"),
         ("blob", "x'00ff'", "\\x00ff"),
+        ("real", "1.7976931348623157e308", "1.7976931348623157e308"),
         ("boolean", "true", "true"),
+        ("boolean", "'t'", "true"),
         ("decimal(9, 2)", "0.1 + 0.2", "0.30"),
         ("numeric", "1e-7", "0.0000001"),
         ("date", "'2024-02-29 00:00:00'", "2024-02-29"),
@@ -136,6 +139,50 @@ fn sqlite() {
     ];
     read_each(Kind::Sqlite, "", &cases);
     read_each(Kind::OdbcSqlite, "", &cases);
+}
+
+#[test]
+fn mariadb_is_not_asked_about_what_is_read_otherwise_than_it_is_stored() {
+    let source = Source::new(
+        Kind::MariaDb,
+        "CREATE TABLE j (v varchar(20) CHARSET sjis PRIMARY KEY, pad varchar(2000));
+         INSERT INTO j SELECT concat(x'5c', seq), repeat('x', 2000) FROM seq_1_to_10000; ANALYZE TABLE j;
+         CREATE TABLE a (v varchar(2) CHARSET cp932); INSERT INTO a VALUES (x'81e0'), (x'8790'), ('a');
+         CREATE TABLE q (v varchar(2) CHARSET cp1250); INSERT INTO q VALUES (x'81'), ('?');
+         CREATE VIEW thirds AS SELECT n, n / 3 AS v FROM series WHERE n IN (1, 4)",
+    );
+    let client = source.client("");
+    client.check("SELECT count(*) FROM src.j; SELECT v FROM src.j WHERE v = '\\7'", "10000; \\7");
+    client.check("SELECT count(*) FROM src.a x JOIN src.a y ON x.v = y.v", "5");
+    client.check("SELECT count(*) FROM src.q WHERE v = '?'", "2");
+    client.check("SELECT sum(v) FROM src.thirds", "1.6666");
+    client.check("SELECT /*+ LARGE(t) */ n FROM (VALUES (0.3333), (0.5)) a(v) JOIN src.thirds t USING (v)", "1");
+}
+
+#[test]
+fn sqlite_is_not_asked_about_what_is_read_otherwise_than_it_is_stored() {
+    for kind in [Kind::Sqlite, Kind::OdbcSqlite] {
+        let source = Source::new(
+            kind,
+            "CREATE TABLE t (n int, flag boolean, s text, b text);
+             INSERT INTO t VALUES (1, 'true', 'a' || char(0) || 'b', x'61'), (2, 1, 'a', NULL), (10, 'f', 'c', NULL), (9, 0, 'c', NULL);
+             CREATE VIEW u AS SELECT n FROM t UNION ALL SELECT CAST(n AS text) FROM t",
+        );
+        let client = source.client("");
+        client.check("SELECT n FROM src.t WHERE flag", "1; 2");
+        client.check("SELECT flag, count(*) FROM src.t GROUP BY flag", "false|2; true|2");
+        client.check("SELECT n FROM src.t WHERE s LIKE '%b'", "1");
+        client.check("SELECT n FROM src.t WHERE s NOT LIKE '_'", "1");
+        client.check("SELECT n FROM src.t WHERE substr(s, 3, 1) = 'b'", "1");
+        client.check("SELECT count(*) FROM (SELECT n FROM src.u GROUP BY n) x", "4");
+        client.fails("SELECT b FROM src.t", &["column \"b\""]);
+    }
+    let source = Source::new(Kind::OdbcSqlite, "");
+    let path = source.address().rsplit('=').next().unwrap().replace("source.db", "wide.db");
+    rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA encoding = 'UTF-16'; CREATE TABLE t (s)").unwrap();
+    source
+        .client("")
+        .fails(&format!("ATTACH '{}' AS wide", source.address().replace("source.db", "wide.db")), &["UTF-16"]);
 }
 
 #[test]

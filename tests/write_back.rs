@@ -76,6 +76,17 @@ fn a_value_that_a_source_would_alter_is_refused() {
 }
 
 #[test]
+fn a_column_gets_the_value_and_not_its_spelling() {
+    let source = Source::new(Kind::MariaDb, "CREATE TABLE t (one bit(1), all_bits bit(64))");
+    let client = writer(&source, "");
+    client.run("INSERT INTO src.t VALUES (1, 18446744073709551615), (0, 5), (NULL, 256)");
+    client.check("FROM src.t", "1|18446744073709551615; 0|5; NULL|256");
+    let source = Source::new(Kind::Sqlite, "CREATE TABLE t (code string)");
+    writer(&source, "").fails("INSERT INTO src.t VALUES ('007')", &["would become a number"]);
+    writer(&source, "").run("INSERT INTO src.t VALUES ('7'), ('nan')");
+}
+
+#[test]
 fn postgres_takes_every_type_in_binary_and_in_text() {
     let source = Source::new(
         Kind::Postgres,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use farjoin_connector::query::{Alias, Expr, Form, Operator, Select, SortKey};
-use farjoin_connector::{Lookup, Table};
+use farjoin_connector::{Domain, Lookup, Table};
 
 /// A page is sized, from the one before it, to about this many bytes.
 const PAGE_BYTES: usize = 8 << 20;
@@ -28,7 +28,9 @@ impl Paging {
         let (mut select, mut fields, mut key) = (select.clone(), schema.fields().to_vec(), Vec::new());
         for column in table.primary_key.iter().map(|position| &table.columns[*position]) {
             let Lookup { column: Form::SAME, constant, .. } = column.compares.lookup? else { return None };
-            if column.data_type.is_floating() || matches!(column.data_type, DataType::Boolean) {
+            // The last key of a page must mean the same when it is sent back.
+            let is_lossy = column.data_type.is_floating() || column.compares.domain == Domain::Ascii;
+            if is_lossy || matches!(column.data_type, DataType::Boolean) {
                 return None;
             }
             let value = Expr::Column(alias, column.name.clone());

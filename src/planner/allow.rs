@@ -289,7 +289,7 @@ impl<'a> Allow<'a> {
     fn like(&self, like: &Like, usage: Use) -> Verdict {
         let refused =
             || KeptLocal::Operation(if like.case_insensitive { "this ILIKE" } else { "this LIKE" }.to_owned());
-        let (form, translate) = self
+        let (form, translate, unsure) = self
             .dialect
             .functions
             .like
@@ -302,7 +302,11 @@ impl<'a> Allow<'a> {
         let text = self.exact(&like.expr)?;
         match self.dialect.functions.case_folding {
             _ if !like.case_insensitive => {
-                matches(text, pattern).map(|found| (if like.negated { !found } else { found }, Precision::Exact))
+                let found = matches(text.clone(), pattern).map(|found| if like.negated { !found } else { found })?;
+                Ok(match unsure {
+                    None => (found, Precision::Exact),
+                    Some(unsure) => (Expr::Any(vec![found, unsure.of(text)]), Precision::Superset),
+                })
             }
             Some(folding) if usage == Use::Filter && !like.negated && pattern.is_ascii() => {
                 let found = matches(folding.lower.of(text.clone()), &pattern.to_ascii_lowercase())?;

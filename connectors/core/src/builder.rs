@@ -98,7 +98,11 @@ impl Values {
                 values.append_value(false)
             }
             (Self::Boolean(values), Cell::Integer(1) | Cell::Text(b"1" | b"t" | b"true")) => values.append_value(true),
-            (Self::Float32(values), Cell::Text(digits)) => values.append_value(parsed(digits)?),
+            (Self::Float32(values), Cell::Text(digits)) => {
+                // Digits that are too great would be read as infinity.
+                let fits = |x: &f32| x.is_finite() || !digits.iter().any(u8::is_ascii_digit);
+                values.append_value(parsed(digits).filter(fits)?)
+            }
             (Self::Float64(values), Cell::Float(x)) => values.append_value(x),
             (Self::Float64(values), Cell::Integer(n)) if n.unsigned_abs() <= 1 << 53 => values.append_value(n as f64),
             (Self::Float64(values), Cell::Text(digits)) => values.append_value(parsed(digits)?),

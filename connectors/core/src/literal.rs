@@ -58,7 +58,7 @@ impl Dialect {
         if !present || (escapes == Escapes::Postgres && text.contains('\0')) || (self.empty_is_null && text.is_empty())
         {
             Fit::Absent
-        } else if (*domain == Domain::Ascii && !text.is_ascii())
+        } else if (*domain == Domain::Ascii && text.contains(|c: char| !c.is_ascii() || "?\\~".contains(c)))
             || (escapes == Escapes::None && needs_escape(text))
             || (escapes == Escapes::Standard && text.contains('\0'))
             || (escapes == Escapes::Needless && text.contains(|c: char| c.is_ascii_control()))

@@ -167,7 +167,8 @@ pub enum Precision {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Domain {
     Any,
-    /// Any, but only ASCII survives the trip to the source.
+    /// Any, but only ASCII survives the trip to the source. Even so, `?` stands for what could not be read, and
+    /// Japanese encodings have other bytes for `\` and `~`.
     Ascii,
     /// None ends in a blank.
     Unpadded,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Fields, UInt64Type};
 use itertools::Itertools;
 
 use crate::dialect::{Definitions, Dialect, Escapes};
@@ -46,6 +46,11 @@ impl Parameters {
         let is_postgres = dialect.literals.escapes == Escapes::Postgres;
         let printed = match values.data_type() {
             DataType::Binary => return Ok(Self::Bytes(values.as_binary().clone())),
+            // A `bit` column would take the digits of a number for its bytes.
+            DataType::UInt64 if column.remote_type.starts_with("bit") => {
+                let numbers = values.as_primitive::<UInt64Type>().iter();
+                return Ok(Self::Bytes(numbers.map(|number| number.map(u64::to_be_bytes)).collect()));
+            }
             // PostgreSQL takes no number for a boolean.
             DataType::Boolean if is_postgres => print(values)?,
             other if other.is_signed_integer() || *other == DataType::Boolean => {
@@ -72,12 +77,19 @@ impl Parameters {
             refuse("empty text, which would become NULL in")
         } else if is_postgres && any(&|text| text.contains('\0')) {
             refuse("text with a zero byte, which cannot be written to")
+        } else if (dialect.writing.makes_numbers)(column) && any(&is_respelled_number) {
+            refuse("text that would become a number in")
         } else if values.data_type().is_decimal() && any(&too_long) {
             refuse("a number that must be rounded or cast to text, as it has more digits than a decimal in")
         } else {
             Ok(Self::Text(printed))
         }
     }
+}
+
+fn is_respelled_number(text: &str) -> bool {
+    let is_number = text.contains(|c: char| c.is_ascii_digit()) && text.trim().parse::<f64>().is_ok();
+    is_number && !text.parse::<i64>().is_ok_and(|number| number.to_string() == text)
 }
 
 fn print(values: &ArrayRef) -> Result<StringArray> {

@@ -143,6 +143,9 @@ impl OdbcConnection {
         let profile = Profile::of(&connection.database_management_system_name().map_err(failure)?, quote);
         let session = Session { connection: Mutex::new(connection), state: Mutex::new(State::Idle) };
         profile.dialect.on_connect.iter().try_for_each(|sql| session.rows(sql).map(drop))?;
+        if let Some(why) = profile.refusal.map(|sql| session.rows(sql)).transpose()?.iter().flatten().next() {
+            return Err(Error::Address(why.text(0).to_owned()));
+        }
         let kill = match profile.stop {
             Stop::Kill(sql) => session.rows(sql)?.first().map(|row| (given, row.text(0).to_owned())),
             Stop::Cancel | Stop::AtNextRows => None,

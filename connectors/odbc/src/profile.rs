@@ -23,6 +23,8 @@ pub(crate) struct Profile {
     /// Whether a parameter is as long as it says, and not cut at a zero byte or filled up to its buffer's size.
     pub lengths_hold: bool,
     pub stop: Stop,
+    /// A query that returns why the database cannot be read, if it cannot.
+    pub refusal: Option<&'static str>,
 }
 
 /// How a running statement is stopped. The SQLCancel of MariaDB's and SQLite's drivers frees a result that is still being read.
@@ -64,6 +66,7 @@ impl Profile {
             buffers_results: false,
             lengths_hold: true,
             stop: Stop::Cancel,
+            refusal: None,
         };
         fn is_plain(data_type: &DataType) -> bool {
             data_type.is_signed_integer() || matches!(data_type, DataType::Utf8 | DataType::Binary)
@@ -86,19 +89,22 @@ impl Profile {
                 stop: Stop::Kill("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
                 ..plain(if name.contains("mariadb") { &mysql::MARIADB } else { &mysql::MYSQL })
             },
-            // The driver prints 15 digits of a float, and ends text at a zero byte.
+            // The driver prints 15 digits of a float, ends text at a zero byte, and spells out bytes, which are to be refused.
             name if name.contains("sqlite") => Self {
                 printed: |data_type| match data_type {
-                    DataType::Float64 => Form("CASE typeof({0}) WHEN 'real' THEN printf('%!.17g', {0}) ELSE {0} END"),
-                    DataType::Utf8 => {
-                        Form("CASE WHEN instr(CAST({0} AS BLOB), x'00') THEN x'ff' || hex({0}) ELSE {0} END")
-                    }
+                    DataType::Float64 => Form("CASE typeof({0}) WHEN 'real' THEN printf('%!.20e', {0}) ELSE {0} END"),
+                    DataType::Utf8 => Form(
+                        "CASE WHEN typeof({0}) = 'blob' THEN x'fe' || '' WHEN instr(CAST({0} AS BLOB), x'00') THEN x'ff' || hex({0}) ELSE {0} END",
+                    ),
                     _ => Form::SAME,
                 },
                 sizes_hold: false,
                 typed: false,
                 lengths_hold: false,
                 stop: Stop::AtNextRows,
+                refusal: Some(
+                    "SELECT 'this file is in UTF-16, which the driver would alter; attach it as sqlite:PATH' WHERE hex('a') <> '61'",
+                ),
                 ..plain(&sqlite::SQLITE)
             },
             name if name.contains("sql server") => plain(&vendors::SQL_SERVER),

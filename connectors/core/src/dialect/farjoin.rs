@@ -41,7 +41,7 @@ pub static FARJOIN: Dialect = Dialect {
         decimal_places: None,
         divide: Some(Form("({0} / {1})")),
         remainder: Some(Form("({0} % {1})")),
-        like: Some((Form("({0} LIKE {1})"), same_pattern)),
+        like: Some((Form("({0} LIKE {1})"), same_pattern, None)),
         bytewise: Some(Form::SAME),
         substring: Some(Form("substr({0}, {1}, {2})")),
         year: None,

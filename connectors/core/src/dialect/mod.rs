@@ -118,8 +118,9 @@ pub struct Functions {
     /// Truncating division and its remainder, on integers.
     pub divide: Option<Form>,
     pub remainder: Option<Form>,
-    /// Bytewise LIKE on text `{0}` in its exact form, and the translation of a LIKE pattern into `{1}`.
-    pub like: Option<(Form, Pattern)>,
+    /// Bytewise LIKE on text `{0}` in its exact form, the translation of a LIKE pattern into `{1}`, and a test
+    /// for any text that it matches wrongly.
+    pub like: Option<(Form, Pattern, Option<Form>)>,
     /// Makes computed text compare by its bytes.
     pub bytewise: Option<Form>,
     /// The `{2}` characters from position `{1}`, both positive.

@@ -65,7 +65,7 @@ const fn dialect(name: &'static str, catalog: &'static MysqlCatalog) -> Dialect 
             decimal_places: Some(30),
             divide: Some(Form("({0} DIV {1})")),
             remainder: Some(Form("({0} MOD {1})")),
-            like: Some((Form("({0} LIKE {1} ESCAPE '!')"), like_pattern)),
+            like: Some((Form("({0} LIKE {1} ESCAPE '!')"), like_pattern, None)),
             bytewise: Some(catalog.bytewise),
             substring: Some(Form("SUBSTRING({0}, {1}, {2})")),
             year: Some(Form("YEAR({0})")),
@@ -160,7 +160,9 @@ impl MysqlCatalog {
                     _ => (Form::SAME, Domain::Ascii),
                 };
                 let sorts = length.is_some_and(|length| length <= MAX_SORTED_CHARACTERS);
-                let lookup = (constant == Form::SAME || self.bytewise.0.contains("nopad"))
+                // Two character sets have other bytes for some of ASCII.
+                let is_searchable = !matches!(charset, "swe7" | "armscii8");
+                let lookup = (is_searchable && (constant == Form::SAME || self.bytewise.0.contains("nopad")))
                     .then_some(Lookup { constant, ..Lookup::LOOSE });
                 let compares = Compares::new(sorts.then_some(self.bytewise), lookup).within(domain);
                 Column { length, ..Column::new(DataType::Utf8, compares) }
@@ -203,12 +205,15 @@ impl Catalog for MysqlCatalog {
     async fn find(&self, link: &mut Link, name: &TableName) -> Result<Vec<Table>> {
         // Asking for names alone opens no table.
         let names = format!(
-            "SELECT table_schema, table_name FROM information_schema.tables WHERE {} AND LOWER(table_name) LIKE {}",
+            "SELECT table_schema, table_name, CASE table_type WHEN 'VIEW' THEN @@div_precision_increment END \
+             FROM information_schema.tables WHERE {} AND LOWER(table_name) LIKE {}",
             in_schema(name.schema.as_ref()),
             MARIADB.text(&name.table.pattern())
         );
         let mut tables = Vec::new();
-        for found in name.select(link.query(Purpose::Catalog, names).await?.iter().map(entry).collect(), |entry| entry)
+        let names = link.query(Purpose::Catalog, names).await?;
+        for (found, quotient_places) in
+            name.select(names.iter().map(|row| (entry(row), row.number::<i8>(2))).collect(), |(entry, _)| entry)
         {
             let of = |columns: &str, view: &str, rest: &str| {
                 format!(
@@ -234,9 +239,17 @@ impl Catalog for MysqlCatalog {
                 .await?;
             let keys = || keys.iter().filter(|key| is_exactly(key, &found));
             let column = |row: &Row| {
-                let column = self.column(row.text(3), row.text(4), row.number(5)).named(row.text(2), row.text(3));
+                let mut column = self.column(row.text(3), row.text(4), row.number(5)).named(row.text(2), row.text(3));
+                // A view's quotient is compared and summed with more places than it is read with.
+                if let DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) = column.data_type
+                    && quotient_places.is_some_and(|least| scale >= least.max(1))
+                {
+                    column.compares = Compares::LOCALLY_ONLY;
+                }
                 let indexed = keys().any(|key| key.text(2) == column.name && key.flag(3));
-                let family = row.0[4].as_ref().map(|charset| format!("{charset} {}", row.text(7)));
+                // Different bytes may be read as one character.
+                let charset = row.0[4].as_ref().filter(|_| column.compares.domain != Domain::Ascii);
+                let family = charset.map(|charset| format!("{charset} {}", row.text(7)));
                 Column { nullable: row.text(6) == "YES" || column.data_type.is_temporal(), indexed, family, ..column }
             };
             let columns: Vec<Column> = columns.iter().filter(|row| is_exactly(row, &found)).map(column).collect();

@@ -16,6 +16,7 @@ use crate::{Column, Compares, Link, Lookup, Name, Purpose, Result, Row, Table, T
 
 const QUOTED: Form = Form("'{0}'");
 const BYTEWISE: Form = Form("({0} COLLATE BINARY)");
+const AS_TEXT: Form = Form("(CAST({0} AS TEXT) COLLATE BINARY)");
 
 pub static SQLITE: Dialect = Dialect {
     name: "SQLite",
@@ -54,10 +55,10 @@ pub static SQLITE: Dialect = Dialect {
         decimal_places: None,
         divide: Some(Form("({0} / {1})")),
         remainder: Some(Form("({0} % {1})")),
-        // Its LIKE ignores case.
-        like: Some((Form("({0} GLOB {1})"), glob_pattern)),
+        // Its LIKE ignores case, and its functions on text stop at a zero byte.
+        like: Some((Form("({0} GLOB {1})"), glob_pattern, Some(Form("(instr({0}, char(0)) > 0)")))),
         bytewise: Some(BYTEWISE),
-        substring: Some(Form("substr({0}, {1}, {2})")),
+        substring: None,
         year: Some(Form("CAST(substr({0}, 1, 4) AS INTEGER)")),
         date_trunc: None,
         case_folding: Some(CaseFolding {
@@ -109,7 +110,8 @@ pub fn column(name: &str, declared: &str) -> Column {
         // Its parser of decimal text may miss a float's last bit.
         Column::new(DataType::Float64, Compares::new(None, Some(Lookup::through(Form("printf('%.12g', {0} + 0.0)")))))
     } else if has(&["BOOL"]) {
-        Column::new(DataType::Boolean, Compares::IDENTICALLY)
+        let flag = Form("CASE {0} WHEN 't' THEN 1 WHEN 'true' THEN 1 WHEN 'f' THEN 0 WHEN 'false' THEN 0 ELSE {0} END");
+        Column::new(DataType::Boolean, Compares::new(Some(flag), None))
     } else if has(&["DATETIME", "TIMESTAMP"]) {
         // Its functions read an offset only with its minutes, and PostgreSQL writes `+00`.
         let seconds = Form("coalesce(datetime({0}), datetime({0} || ':00'))");
@@ -123,8 +125,7 @@ pub fn column(name: &str, declared: &str) -> Column {
         };
         Column::new(data_type, Compares::new(None, Some(Lookup::through(Form("printf('%.15g', {0})"))))).read_as(DIGITS)
     } else {
-        let text = Form("(CAST({0} AS TEXT) COLLATE BINARY)");
-        Column::new(DataType::Utf8, Compares::new(Some(text), None)).read_as(text)
+        Column::new(DataType::Utf8, Compares::new(Some(AS_TEXT), None)).read_as(AS_TEXT)
     };
     column.named(name, declared)
 }
@@ -137,11 +138,21 @@ impl SqliteCatalog {
         let sql = format!(
             "SELECT c.name, c.type, (c.pk = 1 AND upper(c.type) = 'INTEGER') OR EXISTS (SELECT 1 FROM pragma_index_list({name}) l, \
              pragma_index_info(l.name) i WHERE NOT l.partial AND i.seqno = 0 AND i.name = c.name), \
-             (SELECT encoding = 'UTF-8' FROM pragma_encoding) FROM pragma_table_xinfo({name}) c WHERE c.hidden <> 1 ORDER BY c.cid"
+             (SELECT encoding = 'UTF-8' FROM pragma_encoding), (SELECT max(name = {name}) AND max(sql LIKE '%UNION%') FROM sqlite_master WHERE type = 'view') \
+             FROM pragma_table_xinfo({name}) c WHERE c.hidden <> 1 ORDER BY c.cid"
         );
         let describe = |row: &Row| {
             let mut column =
                 Column { indexed: row.flag(2), family: Some(String::new()), ..column(row.text(0), row.text(1)) };
+            // A view's column has the declared type of one part of a UNION, and the values of all.
+            let as_declared = match column.data_type {
+                DataType::Int64 => Some(Form("CAST({0} AS INTEGER)")),
+                DataType::Utf8 => Some(AS_TEXT),
+                _ => None,
+            };
+            if let Some(form) = as_declared.filter(|_| row.flag(4)) {
+                column.compares = Compares::new(Some(form), None);
+            }
             // In UTF-16 the bytes sort differently, and a constant in hexadecimal is other text.
             if !row.flag(3) && matches!(column.data_type, DataType::Utf8 | DataType::Binary) {
                 column.compares = Compares::LOCALLY_ONLY;

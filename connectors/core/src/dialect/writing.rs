@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType;
 
+use crate::Column;
 use crate::query::Form;
 use crate::values::NUMERIC;
 
@@ -18,6 +19,8 @@ pub struct Writing {
     pub afterwards: &'static [&'static str],
     /// The significant digits that a decimal keeps, where its declared type does not say.
     pub decimal_digits: Option<usize>,
+    /// Whether a column that is read as text stores text that looks like a number as one.
+    pub makes_numbers: fn(&Column) -> bool,
 }
 
 /// How a new table appears only once it is full.
@@ -99,6 +102,7 @@ pub(super) const STANDARD: Writing = Writing {
     begin: &[],
     afterwards: &[],
     decimal_digits: None,
+    makes_numbers: |_| false,
 };
 
 pub(super) const POSTGRES: Writing = Writing {
@@ -136,6 +140,9 @@ pub(super) const SQLITE: Writing = Writing {
     begin: &["BEGIN IMMEDIATE"],
     // It stores a decimal as a float.
     decimal_digits: Some(15),
+    makes_numbers: |column| {
+        column.data_type == DataType::Utf8 && column.read != Form::SAME && !column.remote_type.is_empty()
+    },
     ..STANDARD
 };
 

@@ -23,8 +23,8 @@ const TYPE: &str = "pg_catalog.format_type(a.atttypid, a.atttypmod), \
     CASE WHEN b.typtype = 'e' THEN (SELECT coalesce(string_agg(encode(convert_to(enumlabel, 'UTF8'), 'hex'), ',' ORDER BY oid), '') \
     FROM pg_catalog.pg_enum WHERE enumtypid = b.oid) END, \
     a.attcollation IN (0, 100) OR (SELECT collisdeterministic FROM pg_catalog.pg_collation WHERE oid = a.attcollation), \
-    current_setting('server_encoding') = 'UTF8'";
-const TYPE_COLUMNS: usize = 7;
+    current_setting('server_encoding') = 'UTF8', a.atttypid <> b.oid";
+const TYPE_COLUMNS: usize = 8;
 /// Follows the attribute `a` through domains and one array to its base type `b`.
 const BASE_TYPE: &str = "LEFT JOIN LATERAL (WITH RECURSIVE s(oid, modifier, is_array, depth) AS (\
     SELECT a.atttypid, a.atttypmod, false, 0 UNION ALL \
@@ -50,6 +50,7 @@ fn pg_type(row: &Row, at: usize) -> PgType<'_> {
         labels: row.0.get(at + 4).and_then(Option::as_ref).map(|labels| labels.split(',').map(label).collect()),
         deterministic: row.flag(at + 5),
         server_is_utf8: row.flag(at + 6),
+        is_derived: row.flag(at + 7),
     }
 }
 

@@ -67,7 +67,7 @@ const fn dialect(catalog: &'static catalog::PostgresCatalog) -> Dialect {
             decimal_places: Some(i8::MAX),
             divide: Some(Form("({0} / {1})")),
             remainder: Some(Form("({0} % {1})")),
-            like: Some((Form("({0} LIKE {1})"), same_pattern)),
+            like: Some((Form("({0} LIKE {1})"), same_pattern, None)),
             bytewise: Some(Form("({0} COLLATE \"C\")")),
             substring: Some(Form("substr({0}, {1}, {2})")),
             year: Some(Form("CASE WHEN isfinite({0}) THEN CAST(date_part('year', {0}) AS integer) END")),

@@ -25,6 +25,8 @@ pub(super) struct PgType<'a> {
     /// Whether the collation calls only identical text equal.
     pub deterministic: bool,
     pub server_is_utf8: bool,
+    /// Whether it is a domain or an array.
+    pub is_derived: bool,
 }
 
 const AS_TEXT: Form = Form("CAST({0} AS text)");
@@ -56,7 +58,9 @@ impl PgType<'_> {
         let modifier = (self.modifier >= MODIFIER_OFFSET).then(|| self.modifier - MODIFIER_OFFSET);
         let length = modifier.and_then(|length| usize::try_from(length).ok());
         if let Some(labels) = &self.labels {
-            return Some(self.text(Lookup::EXACT, Domain::Labels(Arc::from(labels.as_slice()))).read_as(AS_TEXT));
+            // A domain over an enum has no operators.
+            let lookup = Lookup { column: if self.is_derived { AS_TEXT } else { Form::SAME }, ..Lookup::EXACT };
+            return Some(self.text(lookup, Domain::Labels(Arc::from(labels.as_slice()))).read_as(AS_TEXT));
         }
         Some(match self.name {
             "bool" => plain(DataType::Boolean),
