@@ -7,21 +7,21 @@ use crate::{Error, Reason, Result};
 pub(crate) enum Access {
     #[default]
     Admin,
-    /// With the user's folded name.
+    /// With the user's folded name and id.
     #[cfg_attr(not(feature = "server"), expect(dead_code))]
-    Reader(String),
+    Reader(String, i64),
 }
 
 impl Access {
     pub fn is_reader(&self) -> bool {
-        matches!(self, Self::Reader(_))
+        matches!(self, Self::Reader(..))
     }
 
     /// Fails for a read-only user.
     pub fn allows(&self, what: &str) -> Result<()> {
         match self {
             Self::Admin => Ok(()),
-            Self::Reader(name) => {
+            Self::Reader(name, _) => {
                 Err(Error::of(Reason::Denied, format!("permission denied: read-only user \"{name}\" may not {what}")))
             }
         }

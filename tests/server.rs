@@ -250,8 +250,13 @@ fn a_read_only_user_reads_and_no_more() {
                 .await
                 .is_err()
         );
-        served.connect("admin").await.batch_execute("DROP USER ana").await.unwrap();
+        let (admin, busy) = (served.connect("admin").await, served.connect("ana").await);
+        busy.batch_execute("BEGIN").await.unwrap();
+        admin.batch_execute("DROP USER ana").await.unwrap();
         assert_eq!(state(&ana, "FROM a").await, "42501");
+        admin.batch_execute("CREATE USER ana PASSWORD 'new'").await.unwrap();
+        assert_eq!(state(&ana, "ALTER USER ana PASSWORD 'sesame'").await, "42501");
+        assert_eq!(state(&busy, "FROM a").await, "42501");
     });
     assert!(output(&mut psql(&served.url("ana")), "").unwrap_err().contains("password authentication failed"));
     let stored = glob::glob(&format!("{}/db/catalog*", served.folder.path().display())).unwrap().flatten();

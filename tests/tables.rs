@@ -46,6 +46,8 @@ fn a_transaction_is_all_or_nothing_and_conflicts_are_errors() {
         client.fails("BEGIN; DELETE FROM a; SAVEPOINT s; INSERT INTO b VALUES ('x')", &["x"]);
         client.fails("FROM a", &["ROLLBACK"]);
         assert_eq!(client.run("ROLLBACK TO s; INSERT INTO a VALUES (5); COMMIT; FROM a"), "5");
+        let set = "BEGIN; SET threads = 7; SAVEPOINT s; SET threads = 8; SET LOCAL threads = 9; ROLLBACK TO s";
+        assert_eq!(client.run(&format!("SET threads = 6; {set}; SHOW threads; ROLLBACK; SHOW threads")), "7; 6");
         client.fails("BEGIN; DELETE FROM a; SELEC", &["syntax"]);
         client.fails("COMMIT", &["rolled back"]);
         for (mine, theirs) in [

@@ -72,7 +72,7 @@ impl Catalog {
             match (before, after) {
                 (Some(gone), None) if let Some((view, entry)) = self.entries().find(needed_by) => {
                     let (kind, gone) = (entry.object.kind(), gone.object.kind());
-                    let or = if view.schema.is_empty() { "" } else { ", or drop this with CASCADE" };
+                    let or = if view.schema.is_empty() { "" } else { "; DROP … CASCADE drops both" };
                     return Err(Error::invalid(format!(
                         "{kind} \"{view}\" needs {gone} \"{key}\"; drop that first{or}"
                     )));

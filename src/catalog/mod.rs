@@ -20,7 +20,7 @@ use crate::statement::Existing;
 pub(crate) use crate::statement::Kind;
 use crate::store::{Id, new_id};
 use crate::{Error, Reason, Result};
-pub(crate) use object::{Object, Role, View};
+pub(crate) use object::{Object, Role, User, View};
 use source::Source;
 
 pub(crate) const DEFAULT_SCHEMA: &str = "main";
@@ -117,6 +117,10 @@ impl Catalog {
         let made =
             self.in_schema("").filter(|(_, entry)| entry.object.holds_tables()).map(|(key, _)| key.name.as_str());
         BUILT_IN.into_iter().chain(made)
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        if let Object::User(user) = self.get(&Key::user(name))? { Some(user) } else { None }
     }
 
     pub fn users(&self) -> impl Iterator<Item = &str> {

@@ -9,7 +9,7 @@ use super::Key;
 use super::source::Source;
 use super::subscription::{Replica, Subscription};
 use crate::statement::Kind;
-use crate::store::Table;
+use crate::store::{Id, Table};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Object {
@@ -19,8 +19,16 @@ pub(crate) enum Object {
     View(Arc<View>),
     /// It is also the schema of its tables.
     Subscription(Arc<Subscription>),
-    /// A read-only user of the server, and the verifier of the password.
-    User(Arc<str>),
+    User(User),
+}
+
+/// A read-only user of the server.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct User {
+    /// Differs for one who is dropped and made again.
+    pub id: Id,
+    /// What proves the password.
+    pub verifier: Arc<str>,
 }
 
 /// Who changes a table's rows.

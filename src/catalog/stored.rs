@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::password::Prompt;
 use super::source::Source;
 use super::subscription::Subscription;
-use super::{Catalog, Entry, Key, Object, Role, View};
+use super::{Catalog, Entry, Key, Object, Role, User, View};
 use crate::statement::Options;
 use crate::store::{Ledger, Record};
 use crate::{Error, Result};
@@ -25,11 +25,16 @@ struct Stored {
 #[serde(rename_all = "snake_case")]
 enum Definition {
     Schema,
-    Source { address: Option<String>, options: Options },
+    Source {
+        address: Option<String>,
+        options: Options,
+    },
     Table(Role),
     View(Arc<View>),
     Subscription(Arc<Subscription>),
+    /// As format 1 has one, by the verifier alone.
     User(Arc<str>),
+    Account(User),
 }
 
 fn record(key: &Key, entry: &Entry) -> Record {
@@ -41,7 +46,7 @@ fn record(key: &Key, entry: &Entry) -> Record {
         Object::Table(_, role) => Definition::Table(role.clone()),
         Object::View(view) => Definition::View(Arc::clone(view)),
         Object::Subscription(subscription) => Definition::Subscription(Arc::clone(subscription)),
-        Object::User(verifier) => Definition::User(Arc::clone(verifier)),
+        Object::User(user) => Definition::Account(user.clone()),
     };
     let definition =
         serde_json::json!(Stored { schema: key.schema.clone(), name: entry.spelling.clone(), is }).to_string();
@@ -88,7 +93,8 @@ impl Catalog {
                 Definition::Table(role) => Object::Table(table.ok_or_else(unreadable)?, role),
                 Definition::View(view) => Object::View(view),
                 Definition::Subscription(subscription) => Object::Subscription(subscription),
-                Definition::User(verifier) => Object::User(verifier),
+                Definition::User(verifier) => Object::User(User { id: 0, verifier }),
+                Definition::Account(user) => Object::User(user),
             };
             entries.insert(stamp, (Key::new(&schema, &name), Entry { spelling: name, stamp, object }));
         }

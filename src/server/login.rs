@@ -22,7 +22,7 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 use super::Options;
 use super::wire::{self, Fault, Inbox, MAX_LOGIN_BYTES, Outbox, Outcome, Socket};
 use crate::access::Access;
-use crate::catalog::{Key, Object};
+use crate::catalog::User;
 use crate::session::access::{ADMIN, verifier};
 use crate::{Database, Error, Result};
 
@@ -132,10 +132,10 @@ impl Gate {
         }
     }
 
-    fn secret_of(&self, user: &str, database: &Database) -> Outcome<ScramSecret> {
-        let known = match database.0.catalog()?.get(&Key::user(user)) {
+    fn secret_of(&self, user: &str, account: Option<&User>) -> Outcome<ScramSecret> {
+        let known = match account {
             _ if user == ADMIN => secret(&self.admin),
-            Some(Object::User(verifier)) => secret(verifier),
+            Some(account) => secret(&account.verifier),
             _ => None,
         };
         let salt = gen_salted_password(user, self.pepper.as_bytes(), 1)
@@ -162,14 +162,14 @@ impl Gate {
             visitor.outbox.send(NegotiateProtocolVersion::new(VERSION.cast_signed(), extensions))?;
         }
         let user = Name::fold(visitor.parameters.get("user").ok_or_else(|| Fault::protocol("no user is named"))?);
-        let mut scram = self.scram.clone();
+        let (mut scram, account) = (self.scram.clone(), database.0.catalog()?.user(&user).cloned());
         scram.set_channel_binding_supported(visitor.is_encrypted);
         let mechanisms =
             ["SCRAM-SHA-256-PLUS", "SCRAM-SHA-256"].into_iter().skip(usize::from(!scram.supports_channel_binding()));
         let first = visitor.ask(Authentication::SASL(mechanisms.map(str::to_owned).collect())).await?;
         let first = first.into_sasl_initial_response().map_err(Fault::protocol)?.data.unwrap_or_default();
         let (challenge, exchange) = scram
-            .on_client_first_message_with_secret(&first, self.secret_of(&user, database)?)
+            .on_client_first_message_with_secret(&first, self.secret_of(&user, account.as_ref())?)
             .map_err(Fault::protocol)?;
         let proof = visitor
             .ask(Authentication::SASLContinue(challenge.into()))
@@ -181,7 +181,7 @@ impl Gate {
             .outbox
             .send(Authentication::SASLFinal(exchange.on_client_final_message(&proof.data).map_err(wrong)?.into()))?;
         visitor.outbox.send(Authentication::Ok)?;
-        Ok(if user == ADMIN { Access::Admin } else { Access::Reader(user) })
+        Ok(if user == ADMIN { Access::Admin } else { Access::Reader(user, account.map_or(0, |account| account.id)) })
     }
 }
 

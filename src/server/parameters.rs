@@ -100,7 +100,7 @@ impl Parameters {
             "transaction_read_only" => switch(settings.read_only || session.access.is_reader()),
             _ => fixed.to_owned(),
         };
-        let user = if let Access::Reader(user) = &session.access { user } else { ADMIN };
+        let user = if let Access::Reader(user, _) = &session.access { user } else { ADMIN };
         let of_session = [
             ("TimeZone", settings.time_zone.to_string(), true),
             ("is_superuser", switch(user == ADMIN), true),

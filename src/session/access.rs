@@ -7,8 +7,9 @@ use farjoin_connector::{Name, Secret};
 
 use super::{Scope, Session};
 use crate::access::Access;
-use crate::catalog::{Key, Kind, Object, Place};
+use crate::catalog::{Key, Kind, Object, Place, User};
 use crate::statement::{Alteration, Existing, Path, Statement, UserChange};
+use crate::store::new_id;
 use crate::{Error, Result};
 
 pub(crate) const ADMIN: &str = "admin";
@@ -25,8 +26,9 @@ pub(crate) fn verifier(password: &Secret) -> Result<String> {
 
 impl Session {
     pub(super) fn authorize(&self, statement: &Statement, scope: &Scope) -> Result<()> {
-        let Access::Reader(user) = &self.access else { return Ok(()) };
-        if scope.catalog.get(&Key::user(user)).is_none() {
+        let Access::Reader(user, id) = &self.access else { return Ok(()) };
+        // An open transaction would still see the user.
+        if self.database.0.catalog()?.user(user).is_none_or(|now| now.id != *id) {
             return self.access.allows("go on, having been dropped");
         }
         // A name that means nothing is left for the statement to complain of.
@@ -66,7 +68,8 @@ impl Session {
             }
             match change {
                 UserChange::Create(password) | UserChange::Password(password) => {
-                    catalog.put(key.clone(), &key.name, Object::User(verifier(password)?.into()))
+                    let id = catalog.user(&name.text).map_or_else(new_id, |known| known.id);
+                    catalog.put(key.clone(), &key.name, Object::User(User { id, verifier: verifier(password)?.into() }))
                 }
                 UserChange::Drop { .. } => drop(catalog.remove(&key)),
             }

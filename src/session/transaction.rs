@@ -30,11 +30,20 @@ pub(super) struct Standing {
 struct Transaction {
     base: Catalog,
     view: Catalog,
-    savepoints: Vec<(String, Catalog)>,
+    /// The session's settings at BEGIN.
+    first_settings: Settings,
+    savepoints: Vec<Savepoint>,
     /// Those in force after a SET LOCAL.
     settings: Option<Settings>,
     read_only: bool,
     failed: bool,
+}
+
+struct Savepoint {
+    name: String,
+    view: Catalog,
+    settings: Settings,
+    local_settings: Option<Settings>,
 }
 
 /// Fails the open transaction when dropped, as when its statement is cancelled.
@@ -114,20 +123,28 @@ impl Session {
 
     /// Returns the transaction that is to be committed.
     fn take_step(&self, step: Step) -> Result<Option<Transaction>> {
-        let (base, by_default) = (self.catalog()?, self.settings.lock().read_only);
+        let (base, mut lasting) = (self.catalog()?, self.settings.lock());
         let current = &mut self.standing.lock().transaction;
         let position = |open: &Transaction, name: &str| {
-            let found = open.savepoints.iter().rposition(|(known, _)| known == name);
-            found.ok_or_else(|| Error::unknown("savepoint", name, open.savepoints.iter().map(|(known, _)| known)))
+            let found = open.savepoints.iter().rposition(|known| known.name == name);
+            found.ok_or_else(|| Error::unknown("savepoint", name, open.savepoints.iter().map(|known| &known.name)))
         };
         match (step, &mut *current) {
             (Step::Begin { read_only }, None) => {
-                let (read_only, (savepoints, settings, failed)) = (read_only.unwrap_or(by_default), Default::default());
-                *current = Some(Transaction { view: base.clone(), base, savepoints, settings, read_only, failed });
+                *current = Some(Transaction {
+                    view: base.clone(),
+                    base,
+                    first_settings: lasting.clone(),
+                    savepoints: Vec::new(),
+                    settings: None,
+                    read_only: read_only.unwrap_or(lasting.read_only),
+                    failed: false,
+                });
             }
-            (Step::Rollback, _) | (Step::Commit | Step::Set { .. }, None) => *current = None,
-            (Step::Commit, Some(Transaction { failed: true, .. })) => {
-                *current = None;
+            (Step::Rollback | Step::Commit | Step::Set { .. }, None) => {}
+            (Step::Rollback, Some(open)) => (*lasting, *current) = (open.first_settings.clone(), None),
+            (Step::Commit, Some(open @ Transaction { failed: true, .. })) => {
+                (*lasting, *current) = (open.first_settings.clone(), None);
                 return Err(Error::of(
                     Reason::FailedTransaction,
                     "the transaction was rolled back, as a statement in it had failed",
@@ -138,20 +155,26 @@ impl Session {
             (Step::RollbackTo(name), Some(open)) => {
                 let position = position(open, &name)?;
                 open.savepoints.truncate(position + 1);
-                (open.view, open.failed) = (open.savepoints[position].1.clone(), false);
+                let Savepoint { view, settings, local_settings, .. } = &open.savepoints[position];
+                (open.view, open.failed) = (view.clone(), false);
+                (*lasting, open.settings) = (settings.clone(), local_settings.clone());
             }
             (_, Some(Transaction { failed: true, .. })) => return Err(has_failed()),
             (Step::Begin { .. }, Some(_)) => {}
             (Step::Set { read_only }, Some(open)) => open.read_only = read_only.unwrap_or(open.read_only),
-            (Step::Savepoint(name), Some(open)) => open.savepoints.push((name, open.view.clone())),
+            (Step::Savepoint(name), Some(open)) => {
+                let (view, settings, local_settings) = (open.view.clone(), lasting.clone(), open.settings.clone());
+                open.savepoints.push(Savepoint { name, view, settings, local_settings });
+            }
             (Step::Release(name), Some(open)) => open.savepoints.truncate(position(open, &name)?),
         }
         Ok(None)
     }
 
     async fn apply(&self, base: &Catalog, changed: &Catalog) -> Result<()> {
-        let is_own =
-            |key: &Key| key.is_temp() || matches!(&self.access, super::Access::Reader(user) if *key == Key::user(user));
+        let is_own = |key: &Key| {
+            key.is_temp() || matches!(&self.access, super::Access::Reader(user, _) if *key == Key::user(user))
+        };
         if self.access.is_reader() && !changed.changes(base).all(|(key, ..)| is_own(key)) {
             self.access.allows("change what is shared")?;
         }
