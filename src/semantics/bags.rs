@@ -10,7 +10,6 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, col};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::function::veil;
 use super::rebuild::columns_of;
 
 #[derive(Debug)]
@@ -39,14 +38,10 @@ impl AnalyzerRule for CountCopies {
 fn count_copies(join: Join) -> Result<LogicalPlan> {
     let (lefts, rights): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
     let numbered = |side: Arc<LogicalPlan>, keys: Vec<Expr>, name: &str| {
-        // DataFusion can take the result of another window for ordered, leave out the sort, and then miss it.
-        let names = (0..keys.len()).map(|n| format!("{name}_{n}"));
-        let mut columns = columns_of(side.schema());
-        for (key, name) in keys.into_iter().zip(names.clone()) {
-            columns.push(veil(key).alias(name));
-        }
-        let copy = row_number().partition_by(names.map(col).collect()).build()?.alias(name);
-        LogicalPlanBuilder::from(side).project(columns)?.window([copy])?.build().map(Arc::new)
+        LogicalPlanBuilder::from(side)
+            .window([row_number().partition_by(keys).build()?.alias(name)])?
+            .build()
+            .map(Arc::new)
     };
     let (left, right) = (numbered(join.left, lefts, "left_copy")?, numbered(join.right, rights, "right_copy")?);
     let on = join.on.into_iter().chain([(col("left_copy"), col("right_copy"))]).collect();

@@ -1,13 +1,13 @@
 //! The casts that Arrow gets wrong for SQL: it truncates to integers, wraps far dates, knows no
-//! infinity, and prints a timestamp with a `T`.
+//! infinity, makes a date of a number, and prints a timestamp with a `T`.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray, new_null_array};
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    DataType, Date32Type, Field, FieldRef, Float64Type, IntervalUnit, TimeUnit, TimestampMicrosecondType,
+    DataType, Date32Type, Field, FieldRef, Float32Type, Float64Type, IntervalUnit, TimeUnit, TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
 use chrono::{DateTime, NaiveDate};
@@ -37,6 +37,12 @@ pub(super) fn rounds(from: &DataType, to: &DataType) -> bool {
         || matches!((from, to), (DataType::Timestamp(TimeUnit::Microsecond, _), DataType::Date32))
 }
 
+/// Arrow would take the number for days or microseconds since 1970.
+fn is_senseless(from: &DataType, to: &DataType) -> bool {
+    let is_time = |own: &DataType| is_moment(own) || matches!(own, DataType::Time64(_));
+    (from.is_numeric() && is_time(to)) || (is_time(from) && to.is_numeric())
+}
+
 /// Whether this cast is made here. A cast that loses digits is, so that the optimizer never unwraps it.
 fn is_ours(from: &DataType, to: &DataType) -> bool {
     let printed = from.is_temporal() || from.is_floating() || *from == NUMERIC || from.is_binary();
@@ -44,6 +50,8 @@ fn is_ours(from: &DataType, to: &DataType) -> bool {
         && (rounds(from, to)
             || (from.is_decimal() && to.is_floating())
             || is_read(from, to)
+            || is_senseless(from, to)
+            || matches!((from, to), (DataType::Float64, DataType::Float32))
             || (printed && to.is_string())
             || ((is_moment(from) || from.is_string()) && is_moment(to)))
 }
@@ -171,6 +179,13 @@ pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
         return strictly(values, to);
     }
     match Digits::of(from) {
+        _ if is_senseless(from, to) && values.null_count() == values.len() => Ok(new_null_array(to, values.len())),
+        _ if is_senseless(from, to) => {
+            let [from, to] = [from, to].map(super::type_name);
+            let advice = "go by way of text, or use to_timestamp() or extract()";
+            Err(ArrowError::CastError(format!("{from} cannot become {to}; {advice}")))
+        }
+        None if *to == DataType::Float32 => narrow_floats(values),
         _ if to.is_string() => strictly(&print(values)?, to),
         _ if is_read(from, to) => strictly(&super::text::read(strictly(values, &DataType::Utf8)?.as_string(), to)?, to),
         _ if is_moment(to) => convert_moments(values, to),
@@ -193,6 +208,15 @@ pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
             strictly(&digits.collect::<arrow::array::StringArray>(), to)
         }
     }
+}
+
+fn narrow_floats(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    #[expect(clippy::cast_possible_truncation, reason = "a real is rounded")]
+    let narrow = |wide: f64| match wide as f32 {
+        own if own.is_infinite() == wide.is_infinite() && (own == 0.0) == (wide == 0.0) => Ok(own),
+        _ => Err(ArrowError::ArithmeticOverflow(format!("{wide:e} is out of range for real"))),
+    };
+    Ok(Arc::new(values.as_primitive::<Float64Type>().try_unary::<_, Float32Type, _>(narrow)?))
 }
 
 fn print(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {

@@ -17,7 +17,7 @@ pub(crate) mod library;
 pub(crate) mod lists;
 pub(crate) mod once;
 pub(crate) mod optimizer;
-mod order;
+pub(crate) mod order;
 mod projections;
 pub(crate) mod ranges;
 mod rebuild;
@@ -28,6 +28,7 @@ pub(crate) mod text;
 pub(crate) mod total;
 mod types;
 mod uniqueness;
+mod unknown_order;
 mod unnest;
 
 use std::sync::Arc;
@@ -67,7 +68,9 @@ pub(crate) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
     // That rule can move a projection below a filter that has one of its own, and so pick other columns.
     let physical = PhysicalOptimizer::new().rules.into_iter().filter(|rule| rule.name() != "ProjectionPushdown");
     builder
-        .with_physical_optimizer_rules(physical.collect())
+        .with_physical_optimizer_rules(
+            [Arc::new(unknown_order::HideOrderFromWindows) as _].into_iter().chain(physical).collect(),
+        )
         .with_expr_planners(planners)
         .with_aggregate_functions(aggregates)
         .with_scalar_functions(scalars)

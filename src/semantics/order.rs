@@ -95,3 +95,13 @@ impl AnalyzerRule for KeepOrder {
         Ok(mended.data)
     }
 }
+
+/// Where DataFusion shares a computed key among a node's windows, it names it in only some. It then asserts that they agree.
+pub(crate) fn without_key_aliases(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(mut own) = node else { return Ok(Transformed::no(node)) };
+    for function in &mut own.window_expr {
+        let plain = |function: &mut Expr| *function = std::mem::take(function).unalias_nested().data;
+        *function = under_alias(std::mem::take(function), plain)?;
+    }
+    Ok(Transformed::yes(LogicalPlan::Window(own)))
+}

@@ -54,3 +54,6 @@ SELECT a.k FROM t0 a WHERE EXISTS (SELECT 1 FROM t0 b WHERE b.k IN (SELECT count
 SELECT a.k, a.s FROM t1 a WHERE a.k = ALL (SELECT b.m * b.m FROM t0 b WHERE b.k >= 1 AND a.s LIKE '%' INTERSECT ALL SELECT c.m FROM t0 c WHERE a.k = c.k);
 -- A key of one side of a join was taken for a key of its groups.
 SELECT count(DISTINCT b.m) FROM (SELECT DISTINCT a.k FROM t0 a) c JOIN t2 b ON c.k = b.m GROUP BY b.d, c.k;
+-- From an equality or a constant, an order was planned for a window and then not found.
+SELECT lag(a.k) OVER (PARTITION BY a.s ORDER BY a.k) FROM t0 a WHERE a.s = a.s || '';
+SELECT a.k FROM t0 a WHERE a.x = (SELECT 1e0 FROM (SELECT b.k, b.s, max(b.k) OVER (ORDER BY b.k) FROM t0 b WHERE coalesce(b.k, 1) = 1 AND b.k IS NULL) c JOIN t0 d ON c.s = d.s AND c.k = 1 WHERE a.x = 1 ORDER BY 1 LIMIT 1);

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type, IntervalMonthDayNanoTyp
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ScalarUDF, cast, lit};
-use farjoin_connector::values::{TIMESTAMP, timestamp_in};
+use farjoin_connector::values::{TIMESTAMP, UTC, timestamp_in};
 
 use super::patterns;
 use crate::semantics::arithmetic::Operation;
@@ -77,7 +77,12 @@ pub(super) fn mend(call: &ScalarFunction, types: &[DataType], zone: &Arc<str>) -
             }
         }
         ("to_timestamp", [seconds]) if types[0].is_numeric() => {
-            cast(cast(Operation::Multiply.of(seconds.clone(), lit(1_000_000_i64)), DataType::Int64), timestamp_in(zone))
+            let micros = cast(Operation::Multiply.of(seconds.clone(), lit(1_000_000_i64)), DataType::Int64);
+            let instant = |micros: &[ArrayRef]| Ok(arrow::compute::cast(&micros[0], &timestamp_in(UTC))?);
+            cast(
+                function("since 1970", Returns::This(timestamp_in(UTC)), instant).call(vec![micros]),
+                timestamp_in(zone),
+            )
         }
         (_, [_, pattern]) if is_strftime(pattern) => return None,
         ("to_char", [moment, pattern]) => {
