@@ -64,24 +64,44 @@ impl Sample {
     fn titles(&self) -> Result<usize, Doubt> {
         let Self { records, lines, width } = self;
         let is_set_off = |at: usize| lines.get(at - 1..=at).is_some_and(|pair| pair[1] > pair[0] + 1);
+        let is_note = |text: &String| text.starts_with("sep=") || (text.starts_with("# ") && text.contains(':'));
+        let notes = records.iter().take_while(|record| record[0].as_ref().is_some_and(is_note)).count();
         let is_one_cell = |record: &Vec<Cell>| filled(record) == 1 && record[0].is_some();
         let is_short = |record: &&Vec<Cell>| is_one_cell(record) || record.len() != *width;
-        let short = records.iter().take_while(is_short).count();
-        let titles = if *width == 1 { (1..short.min(4)).find(|at| is_set_off(*at)).unwrap_or_default() } else { short };
-        let Some(header) = records.get(titles).filter(|header| titles > 0 && !has_value(header)) else { return Ok(0) };
-        let (title, are_cells) = (&records[titles - 1], records[..titles].iter().all(is_one_cell));
+        let short = notes + records[notes..].iter().take_while(is_short).count();
+        // The upper row of a header spans columns.
+        if let [upper, lower, ..] = &records[..]
+            && short == 0
+            && filled(upper) < filled(lower)
+            && filled(lower) == *width
+            && self.heads_values(1)
+        {
+            return Ok(1);
+        }
+        let titles = if *width == 1 {
+            (notes + 1..short.min(notes + 4)).find(|at| is_set_off(*at)).unwrap_or(notes)
+        } else {
+            short
+        };
+        let Some(header) = records.get(titles).filter(|header| titles > notes && !has_value(header)) else {
+            return Ok(notes);
+        };
+        let (title, are_cells) = (&records[titles - 1], records[notes..titles].iter().all(is_one_cell));
         // Nobody leaves most columns unnamed, or writes a list of one column with as many delimiters in each row.
         let is_worded = title.len() > 1 || title[0].as_ref().is_some_and(|text| text.trim().contains(' '));
         let is_wide = filled(header) > 2 && is_worded && !is_spaced(header);
         match (is_set_off(titles), self.heads_values(titles)) {
             (true, true) => Ok(titles),
-            _ if filled(header) < 2 => Ok(0),
+            _ if filled(header) < 2 => Ok(notes),
             (true, false) => Ok(titles),
-            _ if !are_cells => Ok(0),
+            _ if !are_cells => Ok(notes),
             (_, heads_values) if heads_values || is_wide => Ok(titles),
             _ => {
-                let advice = format!("give the option skip => {titles} if it is a title, or skip => 0");
-                Err((lines[0], format!("nothing says whether this is a title or the header; {advice}")))
+                let advice = format!("give the option skip => {titles} if it is a title, or skip => {notes}");
+                Err((
+                    lines.get(notes).copied().unwrap_or_default(),
+                    format!("nothing says whether this is a title or the header; {advice}"),
+                ))
             }
         }
     }
