@@ -36,7 +36,7 @@ use crate::run::Run;
 use crate::semantics::guards::guard_filter;
 use crate::semantics::joins::extract_null_safe_keys;
 use crate::semantics::optimizer::mended;
-use crate::semantics::order::without_key_aliases;
+use crate::semantics::order::windows_by_keys;
 use size::Sizes;
 
 /// DataFusion's rules that put projections between other nodes. They would hide what can be sent, so they run afterwards.
@@ -61,7 +61,7 @@ pub(crate) async fn placed(plan: LogicalPlan, state: &SessionState, run: &Arc<Ru
         .into_iter()
         .filter(|rule| [LATE_RULES[0], "optimize_projections"].contains(&rule.name()));
     let plan = Optimizer::with_rules(late.flat_map(mended).collect()).optimize(plan, state, |_, _| {})?;
-    let plan = plan.transform_up_with_subqueries(without_key_aliases)?.data;
+    let plan = plan.transform_up_with_subqueries(windows_by_keys)?.data;
     let plan = plan.transform_up_with_subqueries(|node| push::columns(node).map(Transformed::yes))?.data;
     let plan = plan.transform_down_with_subqueries(|node| reduce::join(node, &sizes, run).map(Transformed::yes))?.data;
     stored::group_by_partition(

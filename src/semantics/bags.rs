@@ -10,6 +10,7 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, col};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::floats::unsign;
 use super::rebuild::columns_of;
 
 #[derive(Debug)]
@@ -37,7 +38,8 @@ impl AnalyzerRule for CountCopies {
 
 fn count_copies(join: Join) -> Result<LogicalPlan> {
     let (lefts, rights): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
-    let numbered = |side: Arc<LogicalPlan>, keys: Vec<Expr>, name: &str| {
+    let numbered = |side: Arc<LogicalPlan>, mut keys: Vec<Expr>, name: &str| {
+        unsign(&mut keys, side.schema())?;
         LogicalPlanBuilder::from(side)
             .window([row_number().partition_by(keys).build()?.alias(name)])?
             .build()

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use farjoin_connector::ValueText;
-use farjoin_connector::values::{MICROS_PER_DAY, NUMERIC, TIMESTAMP, parse_timestamp};
+use farjoin_connector::values::{MICROS_PER_DAY, NUMERIC, TIME, TIMESTAMP, parse_timestamp};
 
 use super::decimal::Digits;
 use super::temporal::Clock;
@@ -27,7 +27,9 @@ fn is_moment(data_type: &DataType) -> bool {
 
 fn is_read(from: &DataType, to: &DataType) -> bool {
     from.is_string()
-        && (to.is_decimal() || matches!(to, DataType::Binary | DataType::Interval(IntervalUnit::MonthDayNano)))
+        && (to.is_decimal()
+            || *to == TIME
+            || matches!(to, DataType::Binary | DataType::Interval(IntervalUnit::MonthDayNano)))
 }
 
 /// Whether some values of one type lose digits, or their time of day, in the other.
@@ -39,8 +41,7 @@ pub(super) fn rounds(from: &DataType, to: &DataType) -> bool {
 
 /// Arrow would take the number for days or microseconds since 1970.
 fn is_senseless(from: &DataType, to: &DataType) -> bool {
-    let is_time = |own: &DataType| is_moment(own) || matches!(own, DataType::Time64(_));
-    (from.is_numeric() && is_time(to)) || (is_time(from) && to.is_numeric())
+    (from.is_numeric() && (is_moment(to) || *to == TIME)) || (is_moment(from) && to.is_numeric())
 }
 
 /// Whether this cast is made here. A cast that loses digits is, so that the optimizer never unwraps it.

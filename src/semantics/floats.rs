@@ -44,7 +44,7 @@ pub(crate) fn one_nan(value: Expr, own: &DataType) -> Expr {
 const UNSIGNED_ZERO: &str = "unsigned zero";
 
 /// Sorts, windows and DISTINCT go by the bits, so their keys lose the sign of a zero.
-fn unsign<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Result<()> {
+pub(super) fn unsign<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Result<()> {
     for key in keys {
         if key.get_type(schema)?.is_floating() && as_written(key) == key {
             let unsigned = function(UNSIGNED_ZERO, Returns::Same, |values| Ok(normalize_float_zero(&values[0])));
@@ -79,7 +79,8 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         }
         Expr::AggregateFunction(call) => mend_order(&mut call.params.order_by, schema).map(|()| false)?,
         Expr::WindowFunction(call) => {
-            let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
+            let WindowFunctionParams { partition_by, order_by, args, distinct, .. } = &mut call.params;
+            unsign(args.iter_mut().filter(|_| *distinct), schema)?;
             unsign(partition_by.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr)), schema)
                 .map(|()| false)?
         }

@@ -96,12 +96,24 @@ impl AnalyzerRule for KeepOrder {
     }
 }
 
-/// Where DataFusion shares a computed key among a node's windows, it names it in only some. It then asserts that they agree.
-pub(crate) fn without_key_aliases(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Window(mut own) = node else { return Ok(Transformed::no(node)) };
-    for function in &mut own.window_expr {
-        let plain = |function: &mut Expr| *function = std::mem::take(function).unalias_nested().data;
-        *function = under_alias(std::mem::take(function), plain)?;
+/// DataFusion sorts a node's rows for its first window alone, and asserts that the others have the same keys. Ours
+/// may have been widened, and where it shares a computed key it names it in only some.
+pub(crate) fn windows_by_keys(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(own) = node else { return Ok(Transformed::no(node)) };
+    let (mut functions, mut rows) = (Vec::new(), Arc::unwrap_or_clone(own.input));
+    for function in own.window_expr {
+        let mut keys = None;
+        let plain = |function: &mut Expr| {
+            *function = std::mem::take(function).unalias_nested().data;
+            if let Expr::WindowFunction(call) = function {
+                keys = Some((call.params.partition_by.clone(), call.params.order_by.clone()));
+            }
+        };
+        let function = under_alias(function, plain)?;
+        functions.push((keys, function));
     }
-    Ok(Transformed::yes(LogicalPlan::Window(own)))
+    for (_, alike) in &functions.into_iter().chunk_by(|(keys, _)| keys.clone()) {
+        rows = LogicalPlan::Window(Window::try_new(alike.map(|(_, function)| function).collect(), Arc::new(rows))?);
+    }
+    Ok(Transformed::yes(rows))
 }

@@ -94,6 +94,8 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             each(call.params.order_by.iter_mut().map(|key| &mut key.expr).chain(counted).collect())?;
         }
         Expr::WindowFunction(call) => {
+            let is_counted = call.params.distinct && call.fun.name() == "count";
+            each(call.params.args.iter_mut().filter(|_| is_counted).collect())?;
             each(
                 call.params.order_by.iter_mut().map(|key| &mut key.expr).chain(&mut call.params.partition_by).collect(),
             )?;

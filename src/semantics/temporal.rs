@@ -150,7 +150,7 @@ pub(super) fn scaled(span: IntervalMonthDayNano, scale: impl Fn(f64) -> f64) -> 
 }
 
 /// Months and days move the wall clock; the rest is elapsed time.
-fn shift(clock: &Clock, at: i64, span: IntervalMonthDayNano, sign: i32) -> Option<i64> {
+pub(super) fn shift(clock: &Clock, at: i64, span: IntervalMonthDayNano, sign: i32) -> Option<i64> {
     let mut at = at;
     if span.months != 0 || span.days != 0 {
         let (local, months) = (clock.local(at)?, Months::new(span.months.unsigned_abs()));

@@ -34,11 +34,24 @@ pub(crate) fn interval(text: &str) -> Option<IntervalMonthDayNano> {
     parse_interval_month_day_nano_config(&words, config).ok()?.add_checked(clock).ok()
 }
 
+/// `12:30:00` for `123000`, which Arrow would take for microseconds.
+fn with_colons(time: &str) -> Option<String> {
+    let time = time.trim();
+    match time.len() {
+        _ if time.contains(':') => Some(time.to_owned()),
+        4 | 6 => {
+            Some([time.get(..2)?, time.get(2..4)?, time.get(4..).filter(|s| !s.is_empty()).unwrap_or("00")].join(":"))
+        }
+        _ => None,
+    }
+}
+
 /// The values in a type that Arrow can cast on to `to`.
 pub(super) fn read(texts: &StringArray, to: &DataType) -> Result<ArrayRef, ArrowError> {
     Ok(match to {
         DataType::Binary => Arc::new(each::<_, BinaryArray>(texts, "bytea", |text| parse_bytes(text.as_bytes()))?),
         DataType::Interval(_) => Arc::new(each::<_, IntervalMonthDayNanoArray>(texts, "interval", interval)?),
+        DataType::Time64(_) => Arc::new(each::<_, StringArray>(texts, "time", with_colons)?),
         _ if texts.iter().flatten().any(|text| text.contains(['e', 'E'])) => {
             let read = |text: &str| parse_decimal(text.trim(), 76, NUMERIC_SCALE);
             Arc::new(each::<_, Decimal256Array>(texts, "numeric", read)?.with_data_type(NUMERIC))

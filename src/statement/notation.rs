@@ -67,6 +67,8 @@ pub(super) fn mend(expr: &mut Expr) -> Result<()> {
                 *expr = binary(*left, op, take(expr));
             }
         }
+        // Between brackets DataFusion knows no outer query.
+        Expr::Array(list) if !list.elem.is_empty() => *expr = call("make_array", std::mem::take(&mut list.elem)),
         Expr::IsNull(row) if let Expr::Tuple(parts) = &**row => {
             *expr = joined(parts.iter().map(|part| Expr::IsNull(part.clone().into())), &Operator::And);
         }

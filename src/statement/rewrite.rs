@@ -113,8 +113,8 @@ fn flatten(call: &mut Function) {
     call.name = Ident::new("coalesce").into();
 }
 
-pub(super) fn call<const N: usize>(name: &str, arguments: [Expr; N]) -> Expr {
-    let args = arguments.map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).into();
+pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
     Expr::Function(Function {
         name: vec![Ident::with_quote('"', name)].into(),
         uses_odbc_syntax: false,

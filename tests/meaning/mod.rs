@@ -135,6 +135,16 @@ fn instants_are_taken_apart_in_the_zone_that_is_asked_for() {
         "SELECT TIMESTAMPTZ '2020-01-01 00:00+00' AT TIME ZONE 'Asia/Tokyo', TIMESTAMP '2020-01-01' AT TIME ZONE 'UTC'",
         "2020-01-01 09:00:00|2019-12-31 19:00:00-05",
     );
+    client.check("SELECT count(*) FROM generate_series(TIMESTAMPTZ '2024-03-08 02:30', '2024-03-12', '1 day')", "4");
+    client.check(
+        "SELECT count(*) FROM generate_series(DATE '2024-06-01', TIMESTAMPTZ '2024-06-01 02:00', '1 hour')",
+        "3",
+    );
+    client.check("SELECT [TIMESTAMPTZ '2024-06-01 12:00', DATE '2024-01-01'][1]", "2024-06-01 12:00:00-04");
+    let frame = "count(*) OVER (ORDER BY x RANGE INTERVAL '1 day' PRECEDING)";
+    client.fails(&format!("SELECT {frame} FROM (VALUES (TIMESTAMPTZ '2024-03-11 02:30')) v(x)"), &["change of clocks"]);
+    let spans = "(VALUES (0e0, INTERVAL '1 month'), (CAST('-0' AS double), INTERVAL '30 days')) v(x, span)";
+    client.check(&format!("SELECT count(DISTINCT x) OVER (), count(DISTINCT span) OVER () FROM {spans}"), "1|1; 1|1");
 }
 
 #[test]

@@ -7,20 +7,20 @@ use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, Signature, WindowFrameBound,
-    WindowFrameUnits, WindowFunctionDefinition, cast, when,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, Signature,
+    WindowFunctionDefinition, when,
 };
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 use num_traits::Float;
 
-use super::percentiles;
 use super::sliding::Sliding;
+use super::{frames, percentiles};
 use crate::semantics::coercion::meet;
 use crate::semantics::temporal::INTERVAL;
 
 /// The starts of the names of functions that keep floats, or cannot slide by themselves.
-const STATISTICS: [&str; 6] = ["var", "stddev", "covar", "corr", "regr_", "bool_"];
+const STATISTICS: [&str; 7] = ["bit_", "var", "stddev", "covar", "corr", "regr_", "bool_"];
 
 /// As windows these have no FILTER. It becomes a NULL argument, which they pass over.
 pub(crate) const UNFILTERED_WINDOWS: [&str; 5] = ["count", "sum", "avg", "min", "max"];
@@ -51,20 +51,12 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 (_, "lag" | "lead", [_, Expr::Literal(offset, _), ..]) if offset.is_null() => {
                     return not_impl_err!("NULL as the offset of {name}");
                 }
-                (_, "lag" | "lead", [value, _, default]) if value.get_type(schema)?.is_numeric() => {
+                (_, "lag" | "lead", [value, _, default]) if !value.get_type(schema)?.is_string() => {
                     meet(vec![value, default], schema)?;
                 }
                 _ => {}
             }
-            // A bound that overflows its key's type would take in the rows whose key is NULL.
-            let frame = &params.window_frame;
-            let is_offset = |bound: &WindowFrameBound| *bound != WindowFrameBound::CurrentRow && !bound.is_unbounded();
-            if let (WindowFrameUnits::Range, [key]) = (frame.units, &mut params.order_by[..])
-                && (is_offset(&frame.start_bound) || is_offset(&frame.end_bound))
-                && key.expr.get_type(schema)?.is_signed_integer()
-            {
-                key.expr = cast(std::mem::take(&mut key.expr), DataType::Int64);
-            }
+            frames::mend(params, schema)?;
         }
         _ => {}
     }

@@ -3,11 +3,13 @@
 
 mod aggregates;
 mod bytes;
+mod frames;
 mod moments;
 mod numbers;
 mod patterns;
 mod percentiles;
 mod regexes;
+mod series;
 mod sliding;
 
 use std::sync::Arc;
@@ -26,7 +28,7 @@ pub(super) use numbers::without_order;
 /// The functions that are added, and those that get PostgreSQL's name as well.
 pub(super) fn scalars() -> Vec<Arc<ScalarUDF>> {
     let sign = ScalarUDF::clone(&datafusion::functions::math::signum()).with_aliases(["sign"]);
-    moments::functions().into_iter().chain([sign]).map(Arc::new).collect()
+    moments::functions().into_iter().chain([sign, series::function()]).map(Arc::new).collect()
 }
 
 pub(super) fn aggregates() -> Vec<Arc<AggregateUDF>> {
@@ -40,6 +42,13 @@ pub(super) fn aggregates() -> Vec<Arc<AggregateUDF>> {
 pub(super) fn mend(expr: Expr, schema: &DFSchema, zone: &Arc<str>) -> Result<Expr> {
     let Expr::ScalarFunction(call) = &expr else { return aggregates::mend(regexes::mend_operator(expr), schema) };
     let mend = match call.name() {
+        "make_array" => {
+            let mut call = call.clone();
+            if call.args.iter().all(|member| member.get_type(schema).is_ok_and(|own| own.is_temporal())) {
+                super::coercion::meet(call.args.iter_mut().collect(), schema)?;
+            }
+            return Ok(Expr::ScalarFunction(call));
+        }
         "array_length" => return Ok(nullif(expr, lit(0_u64))),
         "array_remove" => return Ok(array_remove_all_udf().call(call.args.clone())),
         "array_replace" => return Ok(array_replace_all_udf().call(call.args.clone())),

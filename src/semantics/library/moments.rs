@@ -77,7 +77,19 @@ pub(super) fn mend(call: &ScalarFunction, types: &[DataType], zone: &Arc<str>) -
             }
         }
         ("to_timestamp", [seconds]) if types[0].is_numeric() => {
-            let micros = cast(Operation::Multiply.of(seconds.clone(), lit(1_000_000_i64)), DataType::Int64);
+            let wide = match &types[0] {
+                exact if exact.is_decimal() => exact.clone(),
+                own => {
+                    if own.is_floating() {
+                        DataType::Float64
+                    } else {
+                        DataType::Int64
+                    }
+                }
+            };
+            let million =
+                cast(lit(1_000_000_i64), if wide.is_decimal() { DataType::Decimal128(7, 0) } else { wide.clone() });
+            let micros = cast(Operation::Multiply.of(cast(seconds.clone(), wide), million), DataType::Int64);
             let instant = |micros: &[ArrayRef]| Ok(arrow::compute::cast(&micros[0], &timestamp_in(UTC))?);
             cast(
                 function("since 1970", Returns::This(timestamp_in(UTC)), instant).call(vec![micros]),

@@ -84,12 +84,13 @@ pub(super) fn has_subquery(node: &LogicalPlan) -> Result<bool> {
 /// Whether DataFusion answers this subquery rightly where it stands in this node. Its only tie to the outer
 /// query must be in its WHERE; and that of a scalar one must be equalities of columns, below a total.
 pub(super) fn is_plain(expr: &Expr, node: &LogicalPlan) -> Result<bool> {
-    let Some(Subquery { subquery, .. }) = subquery_of(expr) else { return Ok(true) };
+    let Some(Subquery { subquery, outer_ref_columns, .. }) = subquery_of(expr) else { return Ok(true) };
     let is_scalar = matches!(expr, Expr::ScalarSubquery(_));
     let is_in_place =
         matches!(node, LogicalPlan::Filter(_)) || (is_scalar && matches!(node, LogicalPlan::Projection(_)));
     if outer_columns(subquery)?.is_empty() {
-        return Ok(is_scalar || is_in_place);
+        // DataFusion takes it for correlated if it has a LATERAL table.
+        return Ok(is_in_place || (is_scalar && outer_ref_columns.is_empty()));
     }
     let mut rows = subquery;
     if let (Expr::Exists(_), LogicalPlan::Limit(limit)) = (expr, &**rows)
