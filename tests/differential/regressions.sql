@@ -59,3 +59,5 @@ SELECT lag(a.k) OVER (PARTITION BY a.s ORDER BY a.k) FROM t0 a WHERE a.s = a.s |
 SELECT a.k FROM t0 a WHERE a.x = (SELECT 1e0 FROM (SELECT b.k, b.s, max(b.k) OVER (ORDER BY b.k) FROM t0 b WHERE coalesce(b.k, 1) = 1 AND b.k IS NULL) c JOIN t0 d ON c.s = d.s AND c.k = 1 WHERE a.x = 1 ORDER BY 1 LIMIT 1);
 -- In a window's argument, a subquery with a LATERAL table was taken for correlated.
 SELECT max((SELECT count(*) FROM t0 b JOIN LATERAL (SELECT c.s FROM t0 c WHERE b.k = c.k LIMIT 30) d ON b.s = d.s)) OVER (ORDER BY a.k) FROM t0 a;
+-- A running max, whose NULLs come first, was taken for sorted.
+SELECT max(nullif(a.k, (SELECT min(b.k) FROM t0 b))) OVER (ORDER BY a.k) FROM t0 a ORDER BY 1 LIMIT 1;

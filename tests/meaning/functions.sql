@@ -73,3 +73,5 @@ SELECT abs(x) FROM (SELECT x * a x FROM f, (VALUES (1), (-1)) v(a) EXCEPT ALL SE
 SELECT bit_xor(c) OVER (ORDER BY u.a, c ROWS CURRENT ROW), lag(ts::date, 9, TIMESTAMP '2020-01-01 10:00') OVER () FROM u, t WHERE t.b = 1;
 SELECT '123000'::time, '1230'::time, ' 1:02:03 '::time, DATE '2024-01-01' + TIME '10:00';
 SELECT extract(epoch FROM to_timestamp(a)), extract(epoch FROM to_timestamp(1.7e9)), extract(epoch FROM to_timestamp(a + 0.5)) FROM n;
+SELECT max(nullif(a, 1)) OVER (ORDER BY a) FROM n ORDER BY 1 LIMIT 1;
+SELECT min(nullif(c, 10)) OVER (ORDER BY c DESC NULLS LAST), max(nullif(a, 4)) OVER (ORDER BY c DESC NULLS LAST) FROM u ORDER BY 1 DESC NULLS LAST, 2 LIMIT 1;

@@ -42,10 +42,13 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             {
                 *value = when(filter.cast_to(&DataType::Boolean, schema)?, std::mem::take(value)).end()?;
             }
-            let keeps_floats = STATISTICS.iter().any(|start| name.starts_with(start))
-                || (matches!(&*name, "sum" | "avg" | "min" | "max") && first(&params.args)?.is_floating());
+            let is_faulty = STATISTICS.iter().any(|start| name.starts_with(start))
+                || matches!(&*name, "min" | "max")
+                || (matches!(&*name, "sum" | "avg") && first(&params.args)?.is_floating());
             match (&mut call.fun, &*name, &mut params.args[..]) {
-                (WindowFunctionDefinition::AggregateUDF(stock), ..) if keeps_floats && !params.distinct => {
+                (WindowFunctionDefinition::AggregateUDF(stock), ..)
+                    if is_faulty && (!params.distinct || matches!(&*name, "min" | "max")) =>
+                {
                     *stock = careful(stock)
                 }
                 (_, "lag" | "lead", [_, Expr::Literal(offset, _), ..]) if offset.is_null() => {
@@ -64,7 +67,8 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 /// DataFusion's function, less its faults. Its sliding totals subtract; its grouped `corr` sums squares, which cancel; and its
-/// grouped `min` and `max` of floats start from the greatest finite one, and cannot compare NaN.
+/// grouped `min` and `max` of floats start from the greatest finite one, and cannot compare NaN. A running
+/// `max` is taken for sorted with its NULLs last, though they come first.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Careful(Arc<AggregateUDF>);
 
@@ -131,7 +135,7 @@ impl AggregateUDFImpl for Careful {
     }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        if !self.is_extreme() {
+        if !self.is_extreme() || !args.return_type().is_floating() {
             return self.0.create_groups_accumulator(args);
         }
         let make =
