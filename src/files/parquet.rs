@@ -22,9 +22,11 @@ use parking_lot::Mutex;
 use super::write::{Failure, Sink};
 use crate::Error;
 
-/// A row group is ended at this size, which bounds the writer's memory, or at this many rows.
-const GROUP_BYTES: usize = 32 << 20;
-const GROUP_ROWS: usize = 1 << 20;
+/// A row group is ended at this size or at this many rows, which bounds the writer's memory.
+const GROUP_BYTES: usize = 8 << 20;
+const GROUP_ROWS: usize = 1 << 18;
+/// Each group's columns try a dictionary anew, until it is this large.
+const DICTIONARY_BYTES: usize = 128 << 10;
 /// So many values are worth starting a thread for.
 const VALUES_PER_THREAD: usize = 16 << 10;
 
@@ -68,7 +70,10 @@ impl ParquetWriter {
             )
             .into());
         }
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .build();
         let (file, factory) =
             ArrowWriter::try_new(out, Arc::clone(schema), Some(properties))?.into_serialized_writer()?;
         Ok(Self { file, factory, schema: Arc::clone(schema), columns: Vec::new(), rows: 0, threads })
