@@ -1,5 +1,7 @@
 //! The benchmark harness: `cargo bench -- --help`.
 
+#[path = "../src/bin/farjoin/allocator.rs"]
+mod allocator;
 mod contestants;
 mod report;
 mod server;
@@ -13,9 +15,6 @@ mod workloads;
 use std::path::PathBuf;
 
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -61,7 +61,7 @@ pub use database::Database;
 pub use datafusion::scalar::ScalarValue;
 pub use error::{Error, Reason, Result};
 pub use farjoin_connector::{Purpose, RemoteStatement, ValueText};
-pub use files::text::{TextFormat, TextWriter};
+pub use files::text::{TextFormat, TextPiece};
 pub use progress::Progress;
 pub use rows::Rows;
 pub use semantics::type_name;

@@ -17,11 +17,12 @@ pub struct Rows {
     batches: BoxStream<'static, Result<RecordBatch>>,
     command: &'static str,
     changed: Option<usize>,
+    threads: usize,
 }
 
 impl Rows {
     pub(crate) fn new(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
-        Self { schema, batches: batches.fuse().boxed(), command: "", changed: None }
+        Self { schema, batches: batches.fuse().boxed(), command: "", changed: None, threads: 1 }
     }
 
     pub(crate) fn none() -> Self {
@@ -41,11 +42,25 @@ impl Rows {
     where
         S: Stream<Item = Result<RecordBatch>> + Send + 'static,
     {
-        Self { command: self.command, changed: self.changed, ..Self::new(self.schema(), pass(self)) }
+        Self {
+            command: self.command,
+            changed: self.changed,
+            threads: self.threads,
+            ..Self::new(self.schema(), pass(self))
+        }
     }
 
     pub(crate) fn named(self, command: &'static str) -> Self {
         Self { command, ..self }
+    }
+
+    pub(crate) fn with_threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// How many may work on these rows at once.
+    pub(crate) fn threads(&self) -> usize {
+        self.threads
     }
 
     /// The kind of statement, such as `SELECT` or `CREATE TABLE`.

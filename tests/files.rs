@@ -210,6 +210,20 @@ fn json_types_fit_the_whole_file() {
 }
 
 #[test]
+fn no_json_number_is_changed() {
+    let first = r#"{"a": 0.5, "f": 0.1, "o": {"l": [1.5], "code": 1.5}, "tiny": 1e-60, "s": ""}"#;
+    let last = r#"{"a": -99999999999999.99, "f": 0.30000000000000004, "o": {"l": [0.33333333333333333333], "code": 12345678901234567890123},
+        "tiny": 1.00000000000000001, "s": "1.00000000000000003"}"#;
+    for padding in 0..16 {
+        let folder = Folder::with("a.jsonl", format!("{first}\n{}{last}", " ".repeat(padding)));
+        assert_eq!(
+            folder.run("SELECT a, f + 1e0, o['l'][1], o['code'], tiny FROM '@/a.jsonl'"),
+            "0.5|1.1|1.5|1.5|1e-60; -99999999999999.99|1.3|0.33333333333333333333|12345678901234567890123|1.00000000000000001"
+        );
+    }
+}
+
+#[test]
 fn a_workbook_keeps_every_value() {
     let folder = Folder::with("unused", "");
     let rows = "SELECT * FROM (VALUES

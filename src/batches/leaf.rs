@@ -15,6 +15,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Those of an operator whose rows come in no order.
@@ -28,7 +29,7 @@ pub(crate) fn streamed(
     partitions: usize,
     limit: Option<usize>,
     start: impl Fn(usize, Arc<TaskContext>) -> Batches + Send + Sync + 'static,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let start: Arc<Start> = Arc::new(start);
     let partition = |number| Arc::new(Partition { schema: Arc::clone(schema), number, start: Arc::clone(&start) }) as _;
     Ok(Arc::new(StreamingTableExec::try_new(
@@ -42,7 +43,7 @@ pub(crate) fn streamed(
 }
 
 /// A plan that is run once, and returns what is left of a stream.
-pub(crate) fn resumed(schema: &SchemaRef, batches: Batches) -> Result<Arc<dyn ExecutionPlan>> {
+pub(crate) fn resumed(schema: &SchemaRef, batches: Batches) -> Result<Plan> {
     let batches = Mutex::new(Some(batches));
     streamed(schema, 1, None, move |_, _| stream::iter(batches.lock().take()).flatten().boxed())
 }

@@ -3,6 +3,7 @@
 pub(crate) mod grace;
 pub(crate) mod leaf;
 pub(crate) mod numbering;
+pub(crate) mod pipe;
 pub(crate) mod spool;
 
 use std::sync::Arc;

@@ -19,9 +19,9 @@ use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, replace_children_
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::substitute::{Plan, Substitute};
+use super::substitute::Substitute;
 use crate::batches::evaluated;
-use crate::batches::leaf::{Batches, resumed};
+use crate::batches::leaf::{Batches, Plan, resumed};
 use crate::batches::numbering::{Numbered, Numbering};
 use crate::store::dictionary::unpacked;
 use crate::store::scan::StoredScanExec;

@@ -27,12 +27,12 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use super::keys::Keys;
 use super::scan::RemoteScanExec;
 use crate::batches::grace;
+use crate::batches::leaf::Plan;
 use crate::batches::spool::{Spool, free_memory};
 use crate::planner::explain::count;
 use crate::planner::keyed_join::JoinChoice;
 use crate::store::scan::StoredScanExec;
 
-type Plan = Arc<dyn ExecutionPlan>;
 /// The left and the right rows that share some keys.
 type Pair = (Arc<Spool>, Arc<Spool>);
 

@@ -17,9 +17,10 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use parking_lot::Mutex;
 
 use super::join::{JoinSpec, KeyedJoinExec};
-use super::once::{OnceExec, SharedRows};
+use super::once::SharedRows;
 use super::scan::RemoteScanExec;
 use super::substitute::fastest;
+use crate::batches::pipe::Pipe;
 use crate::planner::keyed_join::KeyedJoin;
 use crate::planner::push::has_subquery;
 use crate::planner::remote_scan::RemoteScan;
@@ -71,8 +72,8 @@ impl ExtensionPlanner for Operators {
             ))));
         }
         if let Some(once) = node.as_any().downcast_ref::<Once>() {
-            let rows = Arc::clone(self.shared.lock().entry(once.number).or_default());
-            return Ok(Some(OnceExec::plan(Arc::clone(&inputs[0]), rows)));
+            let rows = self.shared.lock().entry(once.number).or_default().clone();
+            return Ok(Some(rows.above(Arc::clone(&inputs[0]))));
         }
         let Some(KeyedJoin { join, projection, choice, .. }) = node.as_any().downcast_ref() else { return Ok(None) };
         let pair = |(left, right): &(Expr, Expr)| {

@@ -17,8 +17,8 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::substitute::{Plan, Substitute};
-use crate::batches::leaf::{Batches, resumed};
+use super::substitute::Substitute;
+use crate::batches::leaf::{Batches, Plan, resumed};
 use crate::batches::spool::free_memory;
 use crate::batches::{blocking, evaluated};
 

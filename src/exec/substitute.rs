@@ -15,9 +15,7 @@ use datafusion::physical_plan::{
 use super::few_groups::FewGroups;
 use super::sort::PackedSort;
 use super::window::Windows;
-use crate::batches::leaf::Batches;
-
-pub(super) type Plan = Arc<dyn ExecutionPlan>;
+use crate::batches::leaf::{Batches, Plan};
 
 pub(super) trait Substitute: Debug + Send + Sync {
     /// There is none unless it can do this operator's work.

@@ -59,6 +59,12 @@ impl Sample {
             && (0..self.width).any(|n| self.records[at].get(n).is_some_and(Option::is_some) && is_of_values(n))
     }
 
+    /// Whether the first record is the upper row of a header, whose cells span columns.
+    fn has_upper_header(&self) -> bool {
+        let [upper, lower, ..] = &self.records[..] else { return false };
+        filled(upper) < filled(lower) && filled(lower) == self.width && self.heads_values(1)
+    }
+
     /// The number of records above the header. One cell above several is a title, or else the one name of a
     /// header, and taking it for the first would lose a row.
     fn titles(&self) -> Result<usize, Doubt> {
@@ -69,13 +75,7 @@ impl Sample {
         let is_one_cell = |record: &Vec<Cell>| filled(record) == 1 && record[0].is_some();
         let is_short = |record: &&Vec<Cell>| is_one_cell(record) || record.len() != *width;
         let short = notes + records[notes..].iter().take_while(is_short).count();
-        // The upper row of a header spans columns.
-        if let [upper, lower, ..] = &records[..]
-            && short == 0
-            && filled(upper) < filled(lower)
-            && filled(lower) == *width
-            && self.heads_values(1)
-        {
+        if short == 0 && self.has_upper_header() {
             return Ok(1);
         }
         let titles = if *width == 1 {

@@ -1,10 +1,21 @@
 //! Results as text.
 
-use std::io::{self, Write};
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
+use arrow::error::ArrowError;
 use farjoin_connector::ValueText;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use super::csv::DELIMITERS;
+use crate::batches::blocking;
+use crate::{Result, Rows};
+
+/// Each holds a batch and its text, and more would wait for the output.
+const MAX_THREADS: usize = 6;
+/// So few values take less time than waking a thread.
+const FEW_VALUES: usize = 2048;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TextFormat {
@@ -16,148 +27,174 @@ pub enum TextFormat {
     Markdown,
 }
 
-/// Writes batches as text while they come.
-pub struct TextWriter<W> {
-    out: W,
-    format: TextFormat,
-    null: String,
-    /// Each column's name as a JSON key.
-    keys: Vec<String>,
-    text: String,
-    any_row: bool,
+/// A piece of a result's text.
+#[derive(Debug)]
+pub struct TextPiece {
+    pub text: String,
+    /// The number of rows in it.
+    pub rows: usize,
 }
 
-impl<W: Write> TextWriter<W> {
+impl TextFormat {
+    /// The rows as text, while they come. Nothing precedes an error that comes before the first row.
+    ///
     /// `null` stands for NULL, except in JSON. Text that equals it is quoted.
-    pub fn new(out: W, format: TextFormat, schema: &Schema, header: bool, null: &str) -> Self {
-        let keys = schema
-            .fields()
-            .iter()
-            .map(|field| format!("{}:", serde_json::Value::from(field.name().as_str())))
-            .collect();
-        let mut writer = Self { out, format, null: null.to_owned(), keys, text: String::new(), any_row: false };
-        if header && matches!(format, TextFormat::Delimited(_) | TextFormat::Markdown) {
-            for (n, field) in schema.fields().iter().enumerate() {
-                writer.cell(n, Some(field.name()), true);
+    pub fn print(self, rows: Rows, header: bool, null: &str) -> impl Stream<Item = Result<TextPiece>> + Send + use<> {
+        let (schema, threads) = (rows.schema(), rows.threads().min(MAX_THREADS));
+        let printer = Arc::new(Printer::new(self, &schema, null));
+        let mut head = Some(if header { printer.header(&schema) } else { String::new() });
+        let pieces = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).map(move |batch| {
+            let printer = Arc::clone(&printer);
+            async move {
+                let batch = batch?;
+                let is_small = batch.num_rows() * batch.num_columns() <= FEW_VALUES;
+                let print = move || Ok(Some(printer.rows(&batch)?));
+                if is_small { print() } else { blocking(print).await }
             }
-            writer.end_row();
-            if format == TextFormat::Markdown {
-                writer.text.extend(
-                    schema
-                        .fields()
-                        .iter()
-                        .map(|field| if field.data_type().is_numeric() { "|--:" } else { "|---" })
-                        .chain(["|\n"]),
-                );
-            }
-        }
-        writer
-    }
-
-    fn cell(&mut self, column: usize, value: Option<&str>, is_text: bool) {
-        let text = &mut self.text;
-        match (self.format, value) {
-            (TextFormat::Delimited(delimiter), _) => {
-                text.extend((column > 0).then_some(char::from(delimiter)));
-                match value {
-                    Some(value)
-                        if value.is_empty()
-                            || value == self.null
-                            // With one column, no delimiter would show which is the file's.
-                            || (self.keys.len() == 1 && value.bytes().any(|b| super::csv::DELIMITERS.contains(&b)))
-                            || value.bytes().any(|b| b == delimiter || matches!(b, b'"' | b'\n' | b'\r')) =>
-                    {
-                        text.push_str(&farjoin_connector::quoted(value));
-                    }
-                    _ => text.push_str(value.unwrap_or(&self.null)),
-                }
-            }
-            (TextFormat::Markdown, _) => {
-                text.push_str("| ");
-                for c in value.unwrap_or(&self.null).chars() {
-                    match c {
-                        '\n' => text.push_str("<br>"),
-                        '|' | '\\' | '<' | '*' | '`' | '[' | '&' => text.extend(['\\', c]),
-                        c if c.is_control() => text.extend(c.escape_default()),
-                        c => text.push(c),
-                    }
-                }
-                text.push(' ');
-            }
-            (TextFormat::Json | TextFormat::JsonLines, _) => {
-                let opening = if self.format == TextFormat::JsonLines {
-                    "{"
-                } else if self.any_row {
-                    ",\n{"
-                } else {
-                    "[{"
-                };
-                text.extend([if column == 0 { opening } else { "," }, &self.keys[column]]);
-                match value {
-                    Some(value) if is_text && !value.bytes().any(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) => {
-                        text.extend(["\"", value, "\""]);
-                    }
-                    Some(value) if is_text || value.ends_with(['N', 'y']) => {
-                        text.push_str(&serde_json::Value::from(value).to_string())
-                    }
-                    _ => text.push_str(value.unwrap_or("null")),
-                }
-            }
-        }
-    }
-
-    fn end_row(&mut self) {
-        self.text.push_str(match self.format {
-            TextFormat::Delimited(_) => "\n",
-            TextFormat::Markdown => "|\n",
-            TextFormat::Json => "}",
-            TextFormat::JsonLines => "}\n",
         });
-    }
-
-    pub fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        let is_json = matches!(self.format, TextFormat::Json | TextFormat::JsonLines);
-        let as_written = |column: &arrow::array::ArrayRef| {
-            if is_json && column.data_type().is_nested() { nested_json(column) } else { Ok(column.clone()) }
-        };
-        let columns =
-            batch.columns().iter().map(as_written).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
-        let printers = columns.iter().map(ValueText::new).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
-        let is_text =
-            |data_type: &DataType| !data_type.is_numeric() && !data_type.is_nested() && *data_type != DataType::Boolean;
-        let is_text: Vec<bool> = batch.columns().iter().map(|column| is_text(column.data_type())).collect();
-        let mut value = String::new();
-        for row in 0..batch.num_rows() {
-            for (n, printer) in printers.iter().enumerate() {
-                value.clear();
-                let written = (!printer.is_null(row))
-                    .then(|| printer.write(row, &mut value))
-                    .transpose()
-                    .map_err(io::Error::other)?;
-                self.cell(n, written.map(|()| value.as_str()), is_text[n]);
+        pieces.buffered(threads).chain(stream::iter([Ok(None)])).map_ok(move |piece| {
+            let is_end = piece.is_none();
+            let mut piece = piece.unwrap_or(TextPiece { text: String::new(), rows: 0 });
+            match (self, head.take(), is_end) {
+                (Self::Json, Some(_), true) => piece.text.push_str("[]\n"),
+                (Self::Json, None, true) => piece.text.push_str("]\n"),
+                (Self::Json, Some(_), false) => piece.text.replace_range(..",\n".len(), "["),
+                (_, head, _) => piece.text.insert_str(0, &head.unwrap_or_default()),
             }
-            self.end_row();
-            self.any_row = true;
-        }
-        self.out.write_all(self.text.as_bytes())?;
-        self.text.clear();
-        Ok(())
+            piece
+        })
+    }
+}
+
+struct Printer {
+    format: TextFormat,
+    null: String,
+    /// What comes before each column's value, and after the last.
+    before: Vec<String>,
+    end: &'static str,
+    /// The bytes that cannot stand in a value as they are.
+    is_special: [bool; 256],
+}
+
+impl Printer {
+    fn new(format: TextFormat, schema: &Schema, null: &str) -> Self {
+        let before = schema.fields().iter().enumerate().map(|(n, field)| {
+            let key = || serde_json::Value::from(field.name().as_str());
+            match (format, n) {
+                (TextFormat::Delimited(_), 0) => String::new(),
+                (TextFormat::Delimited(delimiter), _) => char::from(delimiter).to_string(),
+                (TextFormat::Markdown, 0) => "| ".to_owned(),
+                (TextFormat::Markdown, _) => " | ".to_owned(),
+                (TextFormat::Json, 0) => format!(",\n{{{}:", key()),
+                (TextFormat::JsonLines, 0) => format!("{{{}:", key()),
+                (TextFormat::Json | TextFormat::JsonLines, _) => format!(",{}:", key()),
+            }
+        });
+        let is_special = |byte: u8| match format {
+            // With one column, no delimiter would show which is the file's.
+            TextFormat::Delimited(_) if schema.fields().len() == 1 && DELIMITERS.contains(&byte) => true,
+            TextFormat::Delimited(delimiter) => byte == delimiter || b"\"\n\r".contains(&byte),
+            // The controls beyond ASCII all start with 0xc2.
+            TextFormat::Markdown => byte.is_ascii_control() || b"|\\<*`[&\xc2".contains(&byte),
+            TextFormat::Json | TextFormat::JsonLines => matches!(byte, ..b' ' | b'"' | b'\\'),
+        };
+        let (end, null) = match format {
+            TextFormat::Delimited(_) => ("\n", null.to_owned()),
+            TextFormat::Markdown => (" |\n", in_markdown(null)),
+            TextFormat::Json => ("}", "null".to_owned()),
+            TextFormat::JsonLines => ("}\n", "null".to_owned()),
+        };
+        let is_special = std::array::from_fn(|byte| u8::try_from(byte).is_ok_and(is_special));
+        Self { format, null, before: before.collect(), end, is_special }
     }
 
-    pub fn finish(mut self) -> io::Result<W> {
-        if self.format == TextFormat::Json {
-            self.text.push_str(if self.any_row { "]\n" } else { "[]\n" });
-        }
-        self.out.write_all(self.text.as_bytes())?;
-        self.out.flush().map(|()| self.out)
+    fn is_json(&self) -> bool {
+        matches!(self.format, TextFormat::Json | TextFormat::JsonLines)
     }
+
+    fn header(&self, schema: &Schema) -> String {
+        let mut text = String::new();
+        if self.is_json() {
+            return text;
+        }
+        for (before, field) in self.before.iter().zip(schema.fields()) {
+            text.extend([before.as_str(), field.name()]);
+            self.escape(text.len() - field.name().len(), true, &mut text);
+        }
+        text.push_str(self.end);
+        if self.format == TextFormat::Markdown {
+            let rules =
+                schema.fields().iter().map(|field| if field.data_type().is_numeric() { "|--:" } else { "|---" });
+            text.extend(rules.chain(["|\n"]));
+        }
+        text
+    }
+
+    /// Respells the value that is at the end of the text, if it cannot stand as it is.
+    #[inline]
+    fn escape(&self, start: usize, is_text: bool, text: &mut String) {
+        let value = &text[start..];
+        let is_plain = || !value.bytes().any(|byte| self.is_special[usize::from(byte)]);
+        let escaped = match self.format {
+            TextFormat::Delimited(_) if !value.is_empty() && *value != self.null && is_plain() => return,
+            TextFormat::Delimited(_) => farjoin_connector::quoted(value),
+            TextFormat::Markdown if is_plain() => return,
+            TextFormat::Markdown => in_markdown(value),
+            // NaN and Infinity are no numbers in JSON.
+            _ if !is_text && !value.ends_with(['N', 'y']) => return,
+            _ if is_plain() => {
+                text.insert(start, '"');
+                return text.push('"');
+            }
+            _ => serde_json::Value::from(value).to_string(),
+        };
+        text.replace_range(start.., &escaped);
+    }
+
+    fn rows(&self, batch: &RecordBatch) -> Result<TextPiece, ArrowError> {
+        let as_written = |column: &ArrayRef| {
+            if self.is_json() && column.data_type().is_nested() { nested_json(column) } else { Ok(column.clone()) }
+        };
+        let columns = batch.columns().iter().map(as_written).collect::<Result<Vec<_>, _>>()?;
+        let values = columns.iter().map(ValueText::new).collect::<Result<Vec<_>, _>>()?;
+        let is_text = |own: &DataType| !own.is_numeric() && !own.is_nested() && *own != DataType::Boolean;
+        let is_text: Vec<bool> = batch.columns().iter().map(|column| is_text(column.data_type())).collect();
+        let mut text = String::new();
+        for row in 0..batch.num_rows() {
+            for (before, values, is_text) in itertools::izip!(&self.before, &values, &is_text) {
+                text.push_str(before);
+                if values.is_null(row) {
+                    text.push_str(&self.null);
+                } else {
+                    let start = text.len();
+                    values.write(row, &mut text)?;
+                    self.escape(start, *is_text, &mut text);
+                }
+            }
+            text.push_str(self.end);
+        }
+        Ok(TextPiece { text, rows: batch.num_rows() })
+    }
+}
+
+fn in_markdown(value: &str) -> String {
+    let mut text = String::new();
+    for c in value.chars() {
+        match c {
+            '\n' => text.push_str("<br>"),
+            '|' | '\\' | '<' | '*' | '`' | '[' | '&' => text.extend(['\\', c]),
+            c if c.is_control() => text.extend(c.escape_default()),
+            c => text.push(c),
+        }
+    }
+    text
 }
 
 /// Lists and structs as their JSON text.
-pub(crate) fn nested_json(column: &arrow::array::ArrayRef) -> Result<arrow::array::ArrayRef, arrow::error::ArrowError> {
+pub(crate) fn nested_json(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     use arrow::json::writer::{EncoderOptions, make_encoder};
     let (field, options) = (
-        std::sync::Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true)),
+        Arc::new(arrow::datatypes::Field::new("", column.data_type().clone(), true)),
         EncoderOptions::default().with_explicit_nulls(true),
     );
     let mut encoder = make_encoder(&field, column, &options)?;
@@ -167,5 +204,5 @@ pub(crate) fn nested_json(column: &arrow::array::ArrayRef) -> Result<arrow::arra
             .then(|| encoder.encode(row, &mut json))
             .map(|()| String::from_utf8_lossy(&json).into_owned())
     };
-    Ok(std::sync::Arc::new((0..column.len()).map(encode).collect::<arrow::array::StringArray>()))
+    Ok(Arc::new((0..column.len()).map(encode).collect::<arrow::array::StringArray>()))
 }

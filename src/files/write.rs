@@ -9,13 +9,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::FileWriter;
 use flate2::write::GzEncoder;
-use futures::TryStreamExt;
+use futures::{Stream, TryStreamExt};
+use tempfile::NamedTempFile;
 
 use super::Format;
 use super::excel::write::ExcelWriter;
 use super::options::delimiter;
 use super::parquet::ParquetWriter;
-use super::text::{TextFormat, TextWriter};
+use super::text::TextFormat;
 use crate::batches::blocking;
 use crate::progress::Meter;
 use crate::semantics::without_dictionaries;
@@ -27,21 +28,29 @@ pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
 type Out = BufWriter<File>;
 
 /// The writer of one format.
-pub(super) trait Sink: Send {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure>;
+pub(super) trait Sink<T = RecordBatch>: Send {
+    fn write(&mut self, part: &T) -> Result<(), Failure>;
     fn finish(self: Box<Self>) -> Result<(), Failure>;
 }
 
-/// A text writer, and what ends its output.
-struct Text<W>(TextWriter<W>, fn(W) -> std::io::Result<()>);
+/// Where text goes, and what ends it.
+struct Text<W>(W, fn(W) -> std::io::Result<()>);
 
-impl<W: Write + Send> Sink for Text<W> {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
-        Ok(self.0.write(batch)?)
+impl<W: Write + Send> Sink<String> for Text<W> {
+    fn write(&mut self, text: &String) -> Result<(), Failure> {
+        Ok(self.0.write_all(text.as_bytes())?)
     }
 
     fn finish(self: Box<Self>) -> Result<(), Failure> {
-        Ok(self.0.finish().and_then(self.1)?)
+        Ok(self.1(self.0)?)
+    }
+}
+
+fn text_sink(out: Out, path: &Path) -> Box<dyn Sink<String>> {
+    if super::is_gzip(path) {
+        Box::new(Text(GzEncoder::new(out, flate2::Compression::fast()), |out| out.finish()?.flush()))
+    } else {
+        Box::new(Text(out, |mut out| out.flush()))
     }
 }
 
@@ -106,23 +115,12 @@ impl Style {
         let is_old_workbook = path
             .extension()
             .is_some_and(|end| ["xls", "xlsb", "xlsm", "ods"].iter().any(|e| end.eq_ignore_ascii_case(e)));
-        Ok(match (self.text(), self.format, super::is_gzip(path)) {
-            (Some(format), _, true) => {
-                let out = GzEncoder::new(out, flate2::Compression::fast());
-                Box::new(Text(TextWriter::new(out, format, schema, self.header, &self.null), |out| {
-                    out.finish()?.flush()
-                }))
-            }
-            (Some(format), ..) => {
-                Box::new(Text(TextWriter::new(out, format, schema, self.header, &self.null), |_| Ok(())))
-            }
-            (None, _, true) => return Err("only text is written with gzip".into()),
-            (None, Format::Parquet, _) => Box::new(ParquetWriter::new(out, schema, threads)?),
+        Ok(match self.format {
+            _ if super::is_gzip(path) => return Err("only text is written with gzip".into()),
+            Format::Parquet => Box::new(ParquetWriter::new(out, schema, threads)?),
             // A file has one dictionary for each column, and batches may each have their own.
-            (None, Format::Arrow, _) => {
-                Box::new(FileWriter::try_new(out, &Schema::new(without_dictionaries(schema.fields())))?)
-            }
-            (None, Format::Excel, _) if !is_old_workbook => {
+            Format::Arrow => Box::new(FileWriter::try_new(out, &Schema::new(without_dictionaries(schema.fields())))?),
+            Format::Excel if !is_old_workbook => {
                 Box::new(ExcelWriter::new(out, schema, self.sheet.as_deref(), self.header)?)
             }
             _ => return Err("this format is only read; write .csv, .xlsx, .parquet, .jsonl or .arrow".into()),
@@ -147,28 +145,55 @@ impl Target {
         Ok(Self { path, style })
     }
 
-    /// Returns the number of rows. Each batch is written on a thread of its own while the next is made.
-    pub async fn write(&self, mut rows: Rows, threads: usize, meter: &Meter) -> Result<usize> {
-        let failed = |error: Failure| Error::file(&self.path, error);
-        let stage = |schema: SchemaRef| {
-            let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            let staged = tempfile::Builder::new().prefix(".farjoin-").make_in(folder, |path| File::create_new(path))?;
-            if let Ok(replaced) = self.path.metadata() {
-                staged.as_file().set_permissions(replaced.permissions())?;
-            }
-            Ok((self.style.sink(BufWriter::new(staged.as_file().try_clone()?), &schema, &self.path, threads)?, staged))
-        };
-        let (mut sink, staged) = stage(rows.schema()).map_err(failed)?;
+    fn failed(&self, error: impl Into<Failure>) -> Error {
+        Error::file(&self.path, error.into())
+    }
+
+    fn stage(&self) -> std::io::Result<(NamedTempFile, Out)> {
+        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let staged = tempfile::Builder::new().prefix(".farjoin-").make_in(folder, |path| File::create_new(path))?;
+        if let Ok(replaced) = self.path.metadata() {
+            staged.as_file().set_permissions(replaced.permissions())?;
+        }
+        let out = BufWriter::new(staged.as_file().try_clone()?);
+        Ok((staged, out))
+    }
+
+    /// Returns the number of rows.
+    pub async fn write(&self, rows: Rows, meter: &Meter) -> Result<usize> {
+        let (staged, out) = self.stage().map_err(|error| self.failed(error))?;
         meter.enter(format!("writing {}", self.path.display()));
-        let (mut count, mut next) = (0, rows.try_next().await?);
-        while let Some(batch) = next {
-            count += batch.num_rows();
-            let written = blocking(move || Ok(sink.write(&batch).map(|()| sink)));
-            (sink, next) = tokio::try_join!(async { written.await?.map_err(failed) }, rows.try_next())?;
+        let count = match self.style.text() {
+            Some(format) => {
+                let pieces = format.print(rows, self.style.header, &self.style.null);
+                self.pour(pieces.map_ok(|piece| (piece.rows, piece.text)), text_sink(out, &self.path), meter).await?
+            }
+            None => {
+                let sink = self.style.sink(out, &rows.schema(), &self.path, rows.threads());
+                let batches = rows.map_ok(|batch| (batch.num_rows(), batch));
+                self.pour(batches, sink.map_err(|error| self.failed(error))?, meter).await?
+            }
+        };
+        let synced = blocking(move || Ok(staged.as_file().sync_data().map(|()| staged))).await?;
+        synced.and_then(|staged| Ok(staged.persist(&self.path)?)).map(|_| count).map_err(|error| self.failed(error))
+    }
+
+    /// Each part comes with its number of rows, and is written on another thread while the next is made.
+    async fn pour<T: Send + 'static>(
+        &self,
+        parts: impl Stream<Item = Result<(usize, T)>>,
+        mut sink: Box<dyn Sink<T>>,
+        meter: &Meter,
+    ) -> Result<usize> {
+        let mut parts = std::pin::pin!(parts);
+        let (mut count, mut next) = (0, parts.try_next().await?);
+        while let Some((rows, part)) = next {
+            count += rows;
+            let written = blocking(move || Ok(sink.write(&part).map(|()| sink)));
+            let written = async { written.await?.map_err(|error| self.failed(error)) };
+            (sink, next) = tokio::try_join!(written, parts.try_next())?;
             meter.note(|done| done.rows_written = count);
         }
-        let finish = move || sink.finish().and_then(|()| Ok(staged.as_file().sync_data().map(|()| staged)?));
-        let staged = blocking(move || Ok(finish())).await?.map_err(failed)?;
-        staged.persist(&self.path).map(|_| count).map_err(|error| failed(error.error.into()))
+        blocking(move || Ok(sink.finish())).await?.map(|()| count).map_err(|error| self.failed(error))
     }
 }

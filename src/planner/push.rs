@@ -23,7 +23,7 @@ use super::size::selectivity;
 use super::term::Term;
 use crate::run::Run;
 use crate::run::remote::{Origin, RemoteTable, Unscanned};
-use crate::semantics::{floats, ranges};
+use crate::semantics::ranges;
 use crate::store::provider::StoredTable;
 
 /// Most conditions in a WHERE clause, within every source's limit on the depth of an expression.
@@ -182,7 +182,7 @@ fn top(node: Sort, mut scan: RemoteScan) -> LogicalPlan {
     };
     let allow = Allow::output_of(&scan);
     let key = |sort: &local::SortExpr| {
-        let term = allow.term(floats::as_written(&sort.expr))?;
+        let term = allow.term(&sort.expr)?;
         let expr = term.orderable().ok_or_else(|| differs(&term))?;
         Ok::<_, KeptLocal>(SortKey {
             expr,

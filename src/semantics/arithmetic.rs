@@ -181,7 +181,9 @@ pub(super) struct Operators;
 
 impl ExprPlanner for Operators {
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let Some(operation) = Operation::of_operator(&raw.op) else { return Ok(PlannerResult::Original(raw)) };
+        let Some(operation) = Operation::of_operator(&raw.op) else {
+            return Ok(PlannerResult::Original(super::spans::read_text(raw, schema)));
+        };
         Ok(match (type_of(&raw.left, schema), type_of(&raw.right, schema)) {
             (Some(left), Some(right)) if operation.types(&left, &right).is_some() => {
                 PlannerResult::Planned(operation.of(beside(raw.left, &right), beside(raw.right, &left)))

@@ -39,9 +39,9 @@ pub(super) fn rounds(from: &DataType, to: &DataType) -> bool {
         || matches!((from, to), (DataType::Timestamp(TimeUnit::Microsecond, _), DataType::Date32))
 }
 
-/// Arrow would take the number for days or microseconds since 1970.
+/// Arrow would take the number for days or microseconds since 1970, or give its bytes as this machine has them.
 fn is_senseless(from: &DataType, to: &DataType) -> bool {
-    (from.is_numeric() && (is_moment(to) || *to == TIME)) || (is_moment(from) && to.is_numeric())
+    (from.is_numeric() && (is_moment(to) || *to == TIME || to.is_binary())) || (is_moment(from) && to.is_numeric())
 }
 
 /// Whether this cast is made here. A cast that loses digits is, so that the optimizer never unwraps it.
@@ -187,6 +187,7 @@ pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
             Err(ArrowError::CastError(format!("{from} cannot become {to}; {advice}")))
         }
         None if *to == DataType::Float32 => narrow_floats(values),
+        None if from.is_floating() && to.is_string() => strictly(&super::floats::as_text(values)?, to),
         _ if to.is_string() => strictly(&print(values)?, to),
         _ if is_read(from, to) => strictly(&super::text::read(strictly(values, &DataType::Utf8)?.as_string(), to)?, to),
         _ if is_moment(to) => convert_moments(values, to),

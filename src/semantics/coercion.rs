@@ -237,6 +237,12 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             return Ok(cast(std::mem::take(&mut call.args[0]), call.args[1].get_type(schema)?));
         }
         Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => meet(call.args.iter_mut().collect())?,
+        Expr::ScalarFunction(call)
+            if call.name() == "make_array"
+                && call.args.iter().all(|member| member.get_type(schema).is_ok_and(|own| own.is_temporal())) =>
+        {
+            meet(call.args.iter_mut().collect())?
+        }
         Expr::ScalarFunction(call) if matches!(call.name(), "now" | "to_timestamp") => {
             if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = expr.get_type(schema)? {
                 let coerced = TypeCoercionRewriter::new(schema).f_up(expr)?.data;

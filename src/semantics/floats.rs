@@ -3,10 +3,12 @@
 //! Arrow orders floats by their bits, so a NaN with a sign comes first. Processors make such NaNs, of `inf - inf` for
 //! one. They are replaced wherever they can arise or come in, which leaves comparisons as the planner knows them.
 
+use std::fmt::{Display, LowerExp};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
+use arrow::error::ArrowError;
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::{AggregateFunctionParams, WindowFunctionParams};
@@ -60,7 +62,7 @@ pub(super) fn mend_order(keys: &mut [SortExpr], schema: &DFSchema) -> Result<()>
 }
 
 /// A key for a source, where the two zeros are equal anyway.
-pub(crate) fn as_written(key: &Expr) -> &Expr {
+fn as_written(key: &Expr) -> &Expr {
     match key {
         Expr::ScalarFunction(call) if call.name() == UNSIGNED_ZERO => &call.args[0],
         other => other,
@@ -87,4 +89,23 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         _ => false,
     };
     if makes_nan { expr.get_type(schema).map(|own| one_nan(expr, &own)) } else { Ok(expr) }
+}
+
+/// As PostgreSQL casts them: `1` and `1e+15`, where results show `1.0` and `1000000000000000.0`.
+pub(super) fn as_text(floats: &ArrayRef) -> Result<StringArray, ArrowError> {
+    fn written(float: impl Float + Display + LowerExp, plain_digits: i32) -> String {
+        let scientific = format!("{float:e}");
+        match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse().ok()?))) {
+            Some((digits, power)) if !(-4..plain_digits).contains(&power) => format!("{digits}e{power:+03}"),
+            None if float.is_infinite() => scientific.replace("inf", "Infinity"),
+            _ => float.to_string(),
+        }
+    }
+    Ok(match floats.as_primitive_opt::<Float64Type>() {
+        Some(doubles) => doubles.iter().map(|float| Some(written(float?, 15))).collect(),
+        None => {
+            let reals = arrow::compute::cast(floats, &DataType::Float32)?;
+            reals.as_primitive::<Float32Type>().iter().map(|float| Some(written(float?, 6))).collect()
+        }
+    })
 }

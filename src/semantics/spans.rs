@@ -8,8 +8,10 @@ use arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, IntervalMonthDayNano, IntervalMonthDayNanoType, i256,
 };
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, when};
+use datafusion::logical_expr::planner::RawBinaryExpr;
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, when};
 use farjoin_connector::values::MICROS_PER_DAY;
+use sqlparser::ast::BinaryOperator;
 
 use super::function::{Returns, function};
 use super::temporal::INTERVAL;
@@ -55,6 +57,20 @@ pub(super) fn unpacked(number: Expr) -> Expr {
             as ArrayRef)
     };
     function("unpacked", Returns::This(INTERVAL), body).call(vec![number])
+}
+
+/// Text that is compared with an interval is one. In a select list, DataFusion asks for the type before it coerces.
+pub(super) fn read_text(mut raw: RawBinaryExpr, schema: &DFSchema) -> RawBinaryExpr {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    let is_text = |side: &Expr| side.as_literal().is_some_and(|value| value.data_type().is_string());
+    let (text, other) = if is_text(&raw.left) { (&mut raw.left, &raw.right) } else { (&mut raw.right, &raw.left) };
+    if matches!(raw.op, Eq | NotEq | Lt | LtEq | Gt | GtEq)
+        && is_text(text)
+        && other.get_type(schema).is_ok_and(|own| own == INTERVAL)
+    {
+        *text = cast(std::mem::take(text), INTERVAL);
+    }
+    raw
 }
 
 /// Mends one expression whose parts have their types.

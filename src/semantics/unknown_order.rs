@@ -5,19 +5,15 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
-    replace_children_if_necessary,
-};
+use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
-use crate::batches::leaf::properties;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::batches::leaf::Plan;
+use crate::batches::pipe::Pipe;
 
 /// It must run before sorts are placed. Windows that follow one another still share theirs.
 #[derive(Debug)]
@@ -36,7 +32,7 @@ impl PhysicalOptimizerRule for HideOrderFromWindows {
         let is_window = |node: &Plan| node.is::<WindowAggExec>() || node.is::<BoundedWindowAggExec>();
         let hidden = plan.transform_up(|node| match node.children()[..] {
             [input] if is_window(&node) && !is_window(input) => {
-                let input = UnknownExec::plan(Arc::clone(input));
+                let input = Unknown.above(Arc::clone(input));
                 replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
             }
             _ => Ok(Transformed::no(node)),
@@ -46,52 +42,17 @@ impl PhysicalOptimizerRule for HideOrderFromWindows {
 }
 
 /// Its input's rows, of which nothing is known.
-#[derive(Debug)]
-struct UnknownExec(Plan, Arc<PlanProperties>);
+#[derive(Debug, Clone)]
+struct Unknown;
 
-impl UnknownExec {
-    fn plan(input: Plan) -> Plan {
-        let parts = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
-        let properties = properties(input.schema(), parts, input.pipeline_behavior());
-        Arc::new(Self(input, properties))
-    }
-}
+impl Pipe for Unknown {
+    const NAME: &str = "UnknownExec";
 
-impl DisplayAs for UnknownExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for UnknownExec {
-    fn name(&self) -> &str {
-        "UnknownExec"
+    fn output(input: &Plan) -> (usize, EmissionType) {
+        (input.output_partitioning().partition_count(), input.pipeline_behavior())
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.1
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.0]
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Self::plan(children.swap_remove(0)))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.0.execute(partition, context)
+    fn execute(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        input.execute(partition, context)
     }
 }

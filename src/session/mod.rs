@@ -186,7 +186,7 @@ impl Session {
             Statement::Copy { query, path: Some(path), options } => {
                 let target = files::write::Target::new(&path, &options)?;
                 let rows = self.bind(scope, query, None).await?.rows().await?;
-                target.write(rows, scope.settings.threads.get(), &self.handles.meter).await.map(Rows::changed)
+                target.write(rows, &self.handles.meter).await.map(Rows::changed)
             }
             Statement::Transaction(step) => self.step(step).await.map(done),
             Statement::Attach { address, name, options, existing } => {

@@ -132,7 +132,7 @@ impl Prepared {
     }
 
     pub fn execute(self, plan: Arc<dyn ExecutionPlan>) -> Result<Rows> {
-        let schema = self.spelled(&plan.schema());
+        let (schema, threads) = (self.spelled(&plan.schema()), self.run.0.settings.threads.get());
         self.run.0.handles.meter.note(|done| {
             if done.stage == "planning" {
                 done.stage = "running".to_owned()
@@ -150,6 +150,6 @@ impl Prepared {
                     }
                 }
             });
-        Ok(Rows::new(schema, batches))
+        Ok(Rows::new(schema, batches).with_threads(threads))
     }
 }

@@ -15,6 +15,11 @@ pub(super) fn as_exists(condition: &mut Expr) {
             as_exists(left);
             as_exists(right);
         }
+        Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => {
+            if let (Expr::Tuple(parts), Expr::Subquery(subquery)) = (&**left, &mut **right) {
+                *condition = Expr::Exists { subquery: matching(parts.clone(), subquery), negated: false };
+            }
+        }
         Expr::InSubquery { expr, subquery, negated: false } if let Expr::Tuple(parts) = &**expr => {
             *condition = Expr::Exists { subquery: matching(parts.clone(), subquery), negated: false };
         }
@@ -42,7 +47,9 @@ fn matching(parts: Vec<Expr>, rows: &mut Box<Query>) -> Box<Query> {
 pub(super) fn refuse(test: &Expr) -> Result<()> {
     let advice = "not supported: (a, b) IN (SELECT …) under NOT or outside WHERE; write it with EXISTS or NOT EXISTS";
     match test {
-        Expr::InSubquery { expr, .. } if matches!(**expr, Expr::Tuple(_)) => {
+        Expr::InSubquery { expr, .. } | Expr::AnyOp { left: expr, .. } | Expr::AllOp { left: expr, .. }
+            if matches!(**expr, Expr::Tuple(_)) =>
+        {
             Err(Error::of(Reason::Unsupported, advice))
         }
         _ => Ok(()),

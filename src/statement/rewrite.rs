@@ -153,6 +153,9 @@ impl Walker for Rewriter<'_> {
         if let SetExpr::Select(select) = &*query.body {
             windows::write_out(&mut query.order_by, &select.named_window)?;
         }
+        if let (SetExpr::Values(values), false) = (&mut *query.body, self.is_inserted) {
+            values::spread_temporal_types(values);
+        }
         values::select_subqueries(query);
         clauses::resolve_fetch(query)?;
         clauses::resolve_order(query);

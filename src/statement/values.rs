@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 use sqlparser::ast::{
-    DataType, Expr, Ident, Query, SelectItem, SetExpr, SetOperator, SetQuantifier, UnaryOperator, Values,
+    DataType, Expr, Ident, Query, SelectItem, SetExpr, SetOperator, SetQuantifier, TimezoneInfo, TypedString,
+    UnaryOperator, Value, Values,
 };
 
 use super::casts::cast;
@@ -26,6 +27,36 @@ pub(super) fn spread_floats(values: &mut Values) {
     let floats: HashSet<usize> = values.rows.iter().flat_map(|row| row.content.iter().positions(is_float)).collect();
     let cells = values.rows.iter_mut().flat_map(|row| row.content.iter_mut().enumerate());
     cells.filter(|(n, _)| floats.contains(n)).for_each(|(_, cell)| cast(cell, DataType::DoublePrecision));
+}
+
+/// The type of a cell that is written as a date, a time, a timestamp or an interval, and its rank among those.
+fn temporal_type(expr: &Expr) -> Option<(u8, DataType)> {
+    let written = match expr {
+        Expr::Cast { data_type, .. } | Expr::TypedString(TypedString { data_type, .. }) => data_type,
+        Expr::Interval(_) => &DataType::Interval { fields: None, precision: None },
+        _ => return None,
+    };
+    match *written {
+        DataType::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+            Some((2, DataType::Timestamp(None, TimezoneInfo::Tz)))
+        }
+        DataType::Timestamp(..) => Some((1, DataType::Timestamp(None, TimezoneInfo::None))),
+        DataType::Date | DataType::Time(None, _) | DataType::Interval { .. } => Some((0, written.clone())),
+        _ => None,
+    }
+}
+
+/// Text in a column of dates or the like is read as one of them.
+pub(super) fn spread_temporal_types(values: &mut Values) {
+    let typed = values.rows.iter().flat_map(|row| row.content.iter().map(temporal_type).enumerate());
+    let types = typed.filter_map(|(n, own)| Some((n, own?))).into_grouping_map().max_by_key(|_, (rank, _)| *rank);
+    for (n, cell) in values.rows.iter_mut().flat_map(|row| row.content.iter_mut().enumerate()) {
+        if let (Some((_, data_type)), Expr::Value(text)) = (types.get(&n), &*cell)
+            && matches!(text.value, Value::SingleQuotedString(_))
+        {
+            cast(cell, data_type.clone());
+        }
+    }
 }
 
 /// DataFusion computes the cells as it plans, which is too early for a subquery. So each row becomes a SELECT.

@@ -75,3 +75,7 @@ SELECT '123000'::time, '1230'::time, ' 1:02:03 '::time, DATE '2024-01-01' + TIME
 SELECT extract(epoch FROM to_timestamp(a)), extract(epoch FROM to_timestamp(1.7e9)), extract(epoch FROM to_timestamp(a + 0.5)) FROM n;
 SELECT max(nullif(a, 1)) OVER (ORDER BY a) FROM n ORDER BY 1 LIMIT 1;
 SELECT min(nullif(c, 10)) OVER (ORDER BY c DESC NULLS LAST), max(nullif(a, 4)) OVER (ORDER BY c DESC NULLS LAST) FROM u ORDER BY 1 DESC NULLS LAST, 2 LIMIT 1;
+SELECT 'is ' || f, 'is ' || CAST(f * 1e15 AS text), concat('is ', f / 1e5), 'is ' || CAST(f * 1e6 AS real), 'is ' || f * 1e-4 FROM t;
+SELECT 'is ' || x, 'is ' || CAST('-Infinity' AS real), 'is ' || CAST(123456 AS real), 'is ' || CAST(1e100 AS double precision) FROM f;
+SELECT ts - TIMESTAMP '2020-01-01' > '1 day', CASE WHEN '24 hours' <= ts - TIMESTAMP '2020-12-31' THEN 1 END FROM t;
+SELECT * FROM (VALUES ('2024-01-02 03:04', '1 day', DATE '2024-02-29'), (DATE '2024-01-01', INTERVAL '2 hours', '2024-03-01'), (TIMESTAMP '2024-01-01 10:00', NULL, NULL)) v;

@@ -42,3 +42,4 @@ SELECT a FROM n WHERE (a, c) IN (SELECT a, c FROM n WHERE (c, a) IN (SELECT a, b
 SELECT a FROM n c WHERE EXISTS (SELECT 1 FROM u WHERE u.a = c.a AND c > c.c);
 SELECT x, (SELECT count(*) FROM t WHERE t.f < f.x), (SELECT (SELECT max(a) FROM t WHERE f > f.x) FROM t LIMIT 1) FROM f;
 WITH a AS (SELECT * FROM n) SELECT z.c FROM a, LATERAL (SELECT c FROM u WHERE u.a = a.a) z;
+SELECT a FROM t WHERE (a, b) = ANY (SELECT a, c FROM n);

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allocator;
 mod demo;
 mod output;
 mod progress;
@@ -20,9 +21,6 @@ use farjoin::Database;
 use output::{Format, Output};
 use runner::{Runner, read_script};
 use terminal::Excerpt;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Room for the deepest statement that the library accepts. Pages that go unused cost nothing.
 const STACK_BYTES: usize = 64 << 20;

@@ -2,8 +2,8 @@
 
 use std::io::{IsTerminal, Write, stdout};
 
-use farjoin::arrow::array::{AsArray, RecordBatch};
-use farjoin::{Rows, TextFormat, TextWriter};
+use farjoin::arrow::array::AsArray;
+use farjoin::{Rows, TextFormat};
 use futures::TryStreamExt;
 
 use crate::Failure;
@@ -54,38 +54,30 @@ pub struct Printed {
 
 impl Output {
     pub async fn print(&self, mut rows: Rows, spinner: &Spinner) -> Result<Printed, Failure> {
-        let schema = rows.schema();
-        // Nothing is printed for a statement that fails before its first row.
-        let mut next = rows.try_next().await?;
         let (format, null) = match self.format {
-            _ if schema.fields().is_empty() => return Ok(Printed::default()),
-            Format::Table | Format::Expanded => return self.print_tables(next, rows, spinner).await,
+            _ if rows.schema().fields().is_empty() => return Ok(rows.try_next().await.map(|_| Printed::default())?),
+            Format::Table | Format::Expanded => return self.print_tables(rows, spinner).await,
             Format::Csv => (TextFormat::Delimited(b','), ""),
             Format::Tsv => (TextFormat::Delimited(b'\t'), ""),
             Format::Json => (TextFormat::Json, ""),
             Format::Jsonl => (TextFormat::JsonLines, ""),
             Format::Markdown => (TextFormat::Markdown, "NULL"),
         };
-        spinner.make_way();
-        let out: Box<dyn Write + Send> =
+        let mut out: Box<dyn Write + Send> =
             if stdout().is_terminal() { Box::new(Visible(stdout())) } else { Box::new(stdout()) };
-        let mut writer = TextWriter::new(out, format, &schema, self.header, self.null.as_deref().unwrap_or(null));
+        let mut pieces = std::pin::pin!(format.print(rows, self.header, self.null.as_deref().unwrap_or(null)));
         let mut count = 0;
-        while let Some(batch) = next {
-            count += batch.num_rows();
-            tokio::task::block_in_place(|| writer.write(&batch))?;
-            next = rows.try_next().await?;
+        while let Some(piece) = pieces.try_next().await? {
+            spinner.make_way();
+            count += piece.rows;
+            tokio::task::block_in_place(|| out.write_all(piece.text.as_bytes()))?;
         }
-        writer.finish()?;
+        out.flush()?;
         Ok(Printed { rows: count, shown: count, ..Printed::default() })
     }
 
-    async fn print_tables(
-        &self,
-        mut next: Option<RecordBatch>,
-        mut rows: Rows,
-        spinner: &Spinner,
-    ) -> Result<Printed, Failure> {
+    async fn print_tables(&self, mut rows: Rows, spinner: &Spinner) -> Result<Printed, Failure> {
+        let mut next = rows.try_next().await?;
         let (schema, screen, mut printed) = (rows.schema(), terminal::size(), Printed::default());
         // A plan is drawn already.
         if let ([only], Some(plan)) = (&schema.fields()[..], &next)

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::{Marked, Start};
 use crate::batches::evaluated;
-use crate::semantics::library::UNFILTERED_WINDOWS;
+use crate::semantics::library::{UNFILTERED_WINDOWS, is_extreme};
 
 #[derive(Debug, Clone)]
 pub(super) enum Function {
@@ -107,7 +107,7 @@ fn add_up<T: ArrowPrimitiveType>(own: &ArrayRef, before: Option<&ArrayRef>, firs
 impl Total {
     fn of(written: &PlainAggregateWindowExpr) -> Option<Self> {
         let (function, frame) = (written.get_aggregate_expr(), written.get_window_frame());
-        let is_extreme = matches!(function.fun().name(), "min" | "max");
+        let is_extreme = is_extreme(function.fun().name());
         let end = match (&frame.end_bound, frame.units) {
             (bound, _) if bound.is_unbounded() => Start::Partition,
             (WindowFrameBound::CurrentRow, WindowFrameUnits::Rows) if !is_extreme => Start::Row,

@@ -19,9 +19,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use self::functions::Function;
-use super::substitute::{Plan, Substitute};
+use super::substitute::Substitute;
 use crate::batches::evaluated;
-use crate::batches::leaf::Batches;
+use crate::batches::leaf::{Batches, Plan};
 
 /// The most that begins with a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,6 +1,7 @@
 //! JSON files: objects one after another, or in one array. Types fit the whole file.
 
 mod blocks;
+mod numbers;
 mod shape;
 
 use std::collections::{HashMap, HashSet};
@@ -8,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
 use arrow::json::reader::infer_json_schema_from_iterator;
@@ -20,7 +21,8 @@ use super::table::{Contents, FileTable, Parts, inspected};
 use crate::run::Run;
 use crate::{Error, Result};
 use blocks::Block;
-use shape::{RowShape, is_too_long};
+use numbers::Needs;
+use shape::RowShape;
 
 #[derive(Debug)]
 struct JsonFiles {
@@ -42,19 +44,22 @@ fn each_block<T>(
     })
 }
 
-/// A block's number of rows, and the first row of each shape.
-fn samples(block: &Block) -> Result<(usize, Vec<Object>), String> {
+/// A block's number of rows, the first row of each shape, and what its numbers need.
+fn samples(block: &Block) -> Result<(usize, (Vec<Object>, Needs)), String> {
     let mut shapes = serde_json::Deserializer::from_slice(&block.bytes).into_iter::<RowShape>();
     let (mut seen, mut samples, mut rows, mut start) = (HashSet::<_, RandomState>::default(), Vec::new(), 0, 0);
+    let (mut needs, mut precise) = (Needs::default(), numbers::precise(&block.bytes).peekable());
     while let Some(shape) = shapes.next() {
-        if seen.insert(shape.map_err(|error| block.explain(&error))?) {
-            samples.push(
-                serde_json::from_slice(&block.bytes[start..shapes.byte_offset()]).map_err(|error| error.to_string())?,
-            );
+        let (is_new, end) = (seen.insert(shape.map_err(|error| block.explain(&error))?), shapes.byte_offset());
+        let own = numbers::by_value(precise.peeking_take_while(|number| number.at < end));
+        if is_new || !own.is_empty() {
+            let object: Object = serde_json::from_slice(&block.bytes[start..end]).map_err(|error| error.to_string())?;
+            object.0.iter().for_each(|(key, value)| needs.note(key, value, &own));
+            samples.extend(is_new.then_some(object));
         }
-        (rows, start) = (rows + 1, shapes.byte_offset());
+        (rows, start) = (rows + 1, end);
     }
-    Ok((rows, samples))
+    Ok((rows, (samples, needs)))
 }
 
 /// An object's members, in the order of the file.
@@ -78,25 +83,20 @@ impl<'de> serde::de::Visitor<'de> for Object {
     }
 }
 
-/// What a file's values say of a column besides its type.
-struct Seen {
-    position: usize,
-    too_long: bool,
-}
-
 pub(super) fn open(paths: Vec<PathBuf>, run: &Run) -> Result<FileTable> {
-    let (mut rows, mut columns, mut failure) = (0, HashMap::new(), None);
+    let (mut rows, mut positions, mut needs, mut failure) = (0, HashMap::new(), Needs::default(), None);
     let blocks = inspected(each_block(paths.clone(), samples), run);
-    let objects =
-        blocks.map_while(|block| block.map_err(|error| failure = Some(error)).ok()).flat_map(|(count, samples)| {
+    let objects = blocks.map_while(|block| block.map_err(|error| failure = Some(error)).ok()).flat_map(
+        |(count, (samples, own))| {
             rows += count;
+            needs.merge(own);
             samples
-        });
+        },
+    );
     let values = objects.map(|Object(members)| {
-        for (key, value) in &members {
-            let position = columns.len();
-            let seen = columns.entry(key.clone()).or_insert(Seen { position, too_long: false });
-            seen.too_long |= value.as_f64().is_some_and(is_too_long);
+        for (key, _) in &members {
+            let next = positions.len();
+            positions.entry(key.clone()).or_insert(next);
         }
         Ok::<_, ArrowError>(members.into_iter().collect::<Value>())
     });
@@ -106,12 +106,8 @@ pub(super) fn open(paths: Vec<PathBuf>, run: &Run) -> Result<FileTable> {
     {
         return Err(failure);
     }
-    // A float would lose digits of a long code.
-    let fields = schema.fields().iter().map(|field| match field.data_type() {
-        DataType::Float64 if columns[field.name()].too_long => field.as_ref().clone().with_data_type(DataType::Utf8),
-        _ => field.as_ref().clone(),
-    });
-    let schema = Arc::new(Schema::new(fields.sorted_by_key(|field| columns[field.name()].position).collect_vec()));
+    let fields = schema.fields().iter().map(|field| needs.fit(field));
+    let schema = Arc::new(Schema::new(fields.sorted_by_key(|field| positions[field.name()]).collect_vec()));
     Ok(FileTable { schema: Arc::clone(&schema), rows, contents: Arc::new(JsonFiles { paths, schema }) })
 }
 

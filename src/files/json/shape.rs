@@ -2,10 +2,7 @@
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-/// Whether a float would lose digits of what is more likely a long code.
-pub(super) fn is_too_long(number: f64) -> bool {
-    (2_f64.powi(53)..1e40).contains(&number.abs())
-}
+use super::numbers::Size;
 
 /// Appends a value's shape, as bytes that are equal only for equal shapes.
 struct Shape<'a>(&'a mut Vec<u8>);
@@ -17,7 +14,8 @@ impl Shape<'_> {
     }
 
     fn number<E>(self, kind: u8, value: f64) -> Result<(), E> {
-        self.is(if is_too_long(value) { kind.to_ascii_uppercase() } else { kind })
+        self.0.push(kind);
+        self.is(Size::of(value) as u8)
     }
 }
 

@@ -20,10 +20,14 @@ use crate::semantics::coercion::meet;
 use crate::semantics::temporal::INTERVAL;
 
 /// The starts of the names of functions that keep floats, or cannot slide by themselves.
-const STATISTICS: [&str; 7] = ["bit_", "var", "stddev", "covar", "corr", "regr_", "bool_"];
+const CANNOT_SLIDE: [&str; 7] = ["bit_", "var", "stddev", "covar", "corr", "regr_", "bool_"];
 
 /// As windows these have no FILTER. It becomes a NULL argument, which they pass over.
 pub(crate) const UNFILTERED_WINDOWS: [&str; 5] = ["count", "sum", "avg", "min", "max"];
+
+pub(crate) fn is_extreme(name: &str) -> bool {
+    matches!(name, "min" | "max")
+}
 
 pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let first = |arguments: &[Expr]| arguments.first().map_or(Ok(DataType::Null), |first| first.get_type(schema));
@@ -42,12 +46,12 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             {
                 *value = when(filter.cast_to(&DataType::Boolean, schema)?, std::mem::take(value)).end()?;
             }
-            let is_faulty = STATISTICS.iter().any(|start| name.starts_with(start))
-                || matches!(&*name, "min" | "max")
+            let is_faulty = CANNOT_SLIDE.iter().any(|start| name.starts_with(start))
+                || is_extreme(&name)
                 || (matches!(&*name, "sum" | "avg") && first(&params.args)?.is_floating());
             match (&mut call.fun, &*name, &mut params.args[..]) {
                 (WindowFunctionDefinition::AggregateUDF(stock), ..)
-                    if is_faulty && (!params.distinct || matches!(&*name, "min" | "max")) =>
+                    if is_faulty && (!params.distinct || is_extreme(&name)) =>
                 {
                     *stock = careful(stock)
                 }
@@ -71,12 +75,6 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
 /// `max` is taken for sorted with its NULLs last, though they come first.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Careful(Arc<AggregateUDF>);
-
-impl Careful {
-    fn is_extreme(&self) -> bool {
-        matches!(self.name(), "min" | "max")
-    }
-}
 
 fn extreme<T: ArrowPrimitiveType<Native: Float> + Send>(is_max: bool) -> Box<dyn GroupsAccumulator> {
     let keep = move |kept: &mut T::Native, new: T::Native| {
@@ -123,7 +121,7 @@ impl AggregateUDFImpl for Careful {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        if self.is_extreme() {
+        if is_extreme(self.name()) {
             return self.0.create_sliding_accumulator(args);
         }
         let stock = AggregateExprBuilder::new(Arc::clone(&self.0), args.exprs.to_vec()).alias(args.name);
@@ -135,7 +133,7 @@ impl AggregateUDFImpl for Careful {
     }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        if !self.is_extreme() || !args.return_type().is_floating() {
+        if !is_extreme(self.name()) || !args.return_type().is_floating() {
             return self.0.create_groups_accumulator(args);
         }
         let make =

@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use arrow::compute::kernels::numeric::{add, sub};
 use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, exec_err};
+use datafusion::common::{DFSchema, Result, exec_err, not_impl_err};
 use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::{ExprSchemable, WindowFrameBound, WindowFrameUnits, cast, lit};
 use farjoin_connector::values::TIMESTAMP;
@@ -36,6 +36,9 @@ pub(super) fn mend(params: &mut WindowFunctionParams, schema: &DFSchema) -> Resu
             own if own.is_signed_integer() => (DataType::Int64, DataType::Int64),
             DataType::Date32 => (TIMESTAMP, INTERVAL),
             own @ DataType::Timestamp(..) => (own, INTERVAL),
+            DataType::Time64(_) => {
+                return not_impl_err!("RANGE with an offset from a time of day; add a date to the key");
+            }
             _ => return Ok(()),
         };
         key.expr = std::mem::take(&mut key.expr).cast_to(&wide, schema)?;

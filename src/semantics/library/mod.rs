@@ -21,7 +21,7 @@ use datafusion::functions_nested::replace::array_replace_all_udf;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, ScalarUDF, lit};
 use itertools::Itertools;
 
-pub(crate) use aggregates::UNFILTERED_WINDOWS;
+pub(crate) use aggregates::{UNFILTERED_WINDOWS, is_extreme};
 pub(crate) use moments::{AT_ZONE, ROUNDED};
 pub(super) use numbers::without_order;
 
@@ -42,13 +42,6 @@ pub(super) fn aggregates() -> Vec<Arc<AggregateUDF>> {
 pub(super) fn mend(expr: Expr, schema: &DFSchema, zone: &Arc<str>) -> Result<Expr> {
     let Expr::ScalarFunction(call) = &expr else { return aggregates::mend(regexes::mend_operator(expr), schema) };
     let mend = match call.name() {
-        "make_array" => {
-            let mut call = call.clone();
-            if call.args.iter().all(|member| member.get_type(schema).is_ok_and(|own| own.is_temporal())) {
-                super::coercion::meet(call.args.iter_mut().collect(), schema)?;
-            }
-            return Ok(Expr::ScalarFunction(call));
-        }
         "array_length" => return Ok(nullif(expr, lit(0_u64))),
         "array_remove" => return Ok(array_remove_all_udf().call(call.args.clone())),
         "array_replace" => return Ok(array_replace_all_udf().call(call.args.clone())),

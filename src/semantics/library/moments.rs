@@ -79,13 +79,8 @@ pub(super) fn mend(call: &ScalarFunction, types: &[DataType], zone: &Arc<str>) -
         ("to_timestamp", [seconds]) if types[0].is_numeric() => {
             let wide = match &types[0] {
                 exact if exact.is_decimal() => exact.clone(),
-                own => {
-                    if own.is_floating() {
-                        DataType::Float64
-                    } else {
-                        DataType::Int64
-                    }
-                }
+                float if float.is_floating() => DataType::Float64,
+                _ => DataType::Int64,
             };
             let million =
                 cast(lit(1_000_000_i64), if wide.is_decimal() { DataType::Decimal128(7, 0) } else { wide.clone() });
