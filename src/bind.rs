@@ -245,6 +245,7 @@ impl Binder<'_> {
             }
             Place::File(format, path, options) => {
                 let provider = files::open(format, &path, &options, self.state, self.run).await?;
+                limits::check_width(provider.schema().fields().len())?;
                 return conform(with_one_nan(scan(format!("'{path}'"), provider)?)?, None, reference, headings, zone);
             }
             Place::View(key, view, columns) => {

@@ -4,6 +4,7 @@ use farjoin::Purpose;
 
 use crate::command_line::{Outcome, farjoin};
 use crate::lab::{Client, Kind, MARIADB, POSTGRES, Source};
+use crate::support::process::output;
 
 #[test]
 fn a_missing_driver_lists_the_installed_ones() {
@@ -85,4 +86,33 @@ fn a_drivers_message_shows_no_password() {
     );
     let error = Client::new("").fails(&format!("ATTACH '{address}' AS src"), &["does not exist"]);
     assert!(!format!("{error} {error:?}").contains("hunter2") && !error.is_transient(), "{error}");
+}
+
+#[test]
+fn a_driver_with_only_wide_calls_gets_text_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let driver = folder.path().join("libmaodbc-wide.so");
+    let real = format!("-DDRIVER=\"/usr/lib/{}-linux-gnu/odbc/libmaodbc.so\"", std::env::consts::ARCH);
+    let mut compiler = std::process::Command::new("cc");
+    compiler.args(["-shared", "-fPIC", &real, "-xc", "-", "-ldl", "-o"]).arg(&driver);
+    output(&mut compiler, include_str!("drivers/wide_only.c")).unwrap();
+    let source =
+        Source::new(Kind::MariaDb, "CREATE TABLE t (\"名\" varchar(9)); INSERT INTO t VALUES ('é'), ('大'), ('e')");
+    let address = source.address().replace("{MariaDB Unicode}", &driver.display().to_string());
+    let client = Client::new(&format!("ATTACH '{address}' AS src (READ_WRITE)"));
+    client.check("SELECT count(*) FROM src.t WHERE 名 IN ('é', '大')", "2");
+    client.check("SELECT größe FROM remote_query('src', 'SELECT CHAR_LENGTH(''大é'') AS größe')", "2");
+    client.check("CREATE OR REPLACE TABLE src.ü AS SELECT 'ß' AS ö; SELECT ö FROM src.ü", "ß");
+}
+
+#[test]
+fn a_views_text_of_another_collation_is_filtered() {
+    let source = Source::new(
+        Kind::MariaDb,
+        "SET collation_connection = utf8mb4_unicode_ci;
+         CREATE TABLE t (n int, name varchar(9)); INSERT INTO t VALUES (1, 'a'), (2, 'b');
+         CREATE VIEW v AS SELECT name, CASE WHEN n > 1 THEN 'hi' ELSE 'lo' END AS size FROM t",
+    );
+    let sent = source.client("").check("SELECT name FROM src.v WHERE size = 'lo' AND name = 'a'", "a");
+    assert!(sent.sql().contains("`name` = 'a'"), "{}", sent.sql());
 }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
@@ -15,7 +15,7 @@ use farjoin_connector::query::{Expr, Select};
 use farjoin_connector::{BATCH_ROWS, Layout, Link, Request};
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::scan::RemoteScanExec;
 use super::strategy::Job;
@@ -25,11 +25,11 @@ use crate::planner::remote_scan::recorded_rows;
 use crate::run::reader::{Lease, Reader};
 use crate::{Error, Result};
 
-/// Batches that may wait for their reader.
-const QUEUED_BATCHES: usize = 16;
+/// The batches that may wait for their reader. A large one takes a place for each of its megabytes.
+const QUEUED_BATCHES: u32 = 16;
 
 enum Message {
-    Rows(RecordBatch),
+    Rows(RecordBatch, OwnedSemaphorePermit),
     /// A statement has delivered all its rows, and made this many more jobs.
     Done(usize),
     Failed(Error),
@@ -39,6 +39,7 @@ struct Delivery {
     exec: RemoteScanExec,
     jobs: Mutex<VecDeque<Job>>,
     context: Arc<TaskContext>,
+    places: Arc<Semaphore>,
 }
 
 pub(super) fn start(
@@ -46,7 +47,7 @@ pub(super) fn start(
     jobs: Vec<Job>,
     context: Arc<TaskContext>,
 ) -> impl Stream<Item = datafusion::common::Result<RecordBatch>> {
-    let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
+    let (sender, receiver) = mpsc::unbounded_channel();
     let (pending, run) = (jobs.len(), Arc::clone(&exec.run));
     run.handles.meter.note(|done| {
         let scan = &exec.scan;
@@ -57,7 +58,8 @@ pub(super) fn start(
         done.scans += 1;
         done.source_rows = done.source_rows.zip(rows).map(|(earlier, rows)| earlier + rows);
     });
-    let delivery = Arc::new(Delivery { exec, jobs: Mutex::new(jobs.into()), context });
+    let places = Arc::new(Semaphore::new(QUEUED_BATCHES as usize));
+    let delivery = Arc::new(Delivery { exec, jobs: Mutex::new(jobs.into()), context, places });
     for worker in 0..pending.min(run.settings.threads.get()) {
         let worker =
             Worker { delivery: Arc::clone(&delivery), sender: sender.clone(), aside: None, is_spare: worker > 0 };
@@ -67,7 +69,7 @@ pub(super) fn start(
     stream::try_unfold((receiver, pending), |(mut receiver, mut pending)| async move {
         while pending > 0 {
             match receiver.recv().await {
-                Some(Message::Rows(batch)) => return Ok(Some((batch, (receiver, pending)))),
+                Some(Message::Rows(batch, _places)) => return Ok(Some((batch, (receiver, pending)))),
                 Some(Message::Done(more)) => pending = pending + more - 1,
                 Some(Message::Failed(error)) => return Err(DataFusionError::from(error)),
                 None => return Err(Error::invalid("a scan stopped short of its end").into()),
@@ -79,7 +81,7 @@ pub(super) fn start(
 
 struct Worker {
     delivery: Arc<Delivery>,
-    sender: mpsc::Sender<Message>,
+    sender: mpsc::UnboundedSender<Message>,
     aside: Option<SpoolWriter>,
     /// Whether it works only while a connection is free.
     is_spare: bool,
@@ -89,7 +91,7 @@ impl Worker {
     async fn work(mut self) {
         let reader = Arc::clone(&self.delivery.exec.scan.reader);
         if let Err(error) = self.run_jobs(&reader).await {
-            let _ = self.sender.send(Message::Failed(error)).await;
+            let _ = self.sender.send(Message::Failed(error));
         }
     }
 
@@ -108,9 +110,11 @@ impl Worker {
             for batch in
                 self.aside.take().map(SpoolWriter::finish).transpose()?.into_iter().flat_map(|spool| spool.batches())
             {
-                let _ = self.sender.send(Message::Rows(batch?)).await;
+                if !self.queue(&batch?).await {
+                    break;
+                }
             }
-            let _ = self.sender.send(Message::Done(more.len())).await;
+            let _ = self.sender.send(Message::Done(more.len()));
             self.delivery.jobs.lock().extend(more);
         }
         Ok(())
@@ -192,14 +196,19 @@ impl Worker {
         Ok(())
     }
 
+    /// Waits for room. Says whether the rows still have a reader.
+    async fn queue(&self, batch: &RecordBatch) -> bool {
+        let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
+        let wanted = u32::try_from(bytes.sum::<usize>() >> 20).unwrap_or(u32::MAX).clamp(1, QUEUED_BATCHES);
+        let places = Arc::clone(&self.delivery.places).acquire_many_owned(wanted).await;
+        places.is_ok_and(|places| self.sender.send(Message::Rows(batch.clone(), places)).is_ok())
+    }
+
     async fn pass_on(&mut self, batch: RecordBatch, reader: &Reader) -> Result<()> {
         if self.aside.is_none() {
             tokio::select! {
                 biased;
-                Ok(permit) = self.sender.reserve() => {
-                    permit.send(Message::Rows(batch));
-                    return Ok(());
-                }
+                true = self.queue(&batch) => return Ok(()),
                 // Cancelling would end the transaction, so a statement that nobody reads waits here too.
                 () = reader.contended() => {}
             }

@@ -26,8 +26,10 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::keys::Keys;
 use super::scan::RemoteScanExec;
+use super::thin::{Thinning, asked_side, is_crowded};
 use crate::batches::grace;
 use crate::batches::leaf::Plan;
+use crate::batches::pipe::Pipe;
 use crate::batches::spool::{Spool, free_memory};
 use crate::planner::explain::count;
 use crate::planner::keyed_join::JoinChoice;
@@ -106,13 +108,22 @@ impl JoinSpec {
     fn build_on(&self, side: JoinSide, rows: &Arc<Spool>, other: Plan, partitions: usize) -> Result<Plan> {
         let repartition =
             |plan, partitioning| Ok::<Plan, DataFusionError>(Arc::new(RepartitionExec::try_new(plan, partitioning)?));
-        let (built, probing, mode) = if rows.rows >= PARALLEL_BUILD_ROWS && partitions > 2 {
+        let is_parallel = rows.rows >= PARALLEL_BUILD_ROWS && partitions > 2;
+        let (mut built, mut other) = (rows.plan(if is_parallel { partitions } else { 1 })?, other);
+        if let Some(asked) = asked_side(self.join_type)
+            && let plan = if asked == side { &mut built } else { &mut other }
+            && let Some(thinning) = Thinning::of(asked, self.keys(asked), self.filter.as_ref(), &plan.schema())
+            && is_crowded(rows, &self.keys(side))?
+        {
+            *plan = thinning.above(Arc::clone(plan));
+        }
+        let (built, probing, mode) = if is_parallel {
             let by_key = |plan, side| repartition(plan, Partitioning::Hash(self.keys(side), partitions));
-            (by_key(rows.plan(partitions)?, side)?, by_key(other, side.negate())?, PartitionMode::Partitioned)
+            (by_key(built, side)?, by_key(other, side.negate())?, PartitionMode::Partitioned)
         } else if other.output_partitioning().partition_count() > partitions {
-            (rows.plan(1)?, repartition(other, Partitioning::RoundRobinBatch(partitions))?, PartitionMode::CollectLeft)
+            (built, repartition(other, Partitioning::RoundRobinBatch(partitions))?, PartitionMode::CollectLeft)
         } else {
-            (rows.plan(1)?, other, PartitionMode::CollectLeft)
+            (built, other, PartitionMode::CollectLeft)
         };
         let (left, right) = if side == JoinSide::Left { (built, probing) } else { (probing, built) };
         self.hash_join(left, right, side, mode)

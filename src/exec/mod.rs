@@ -11,6 +11,7 @@ mod scan;
 mod sort;
 mod strategy;
 mod substitute;
+mod thin;
 mod window;
 
 pub(crate) use physical::physical_plan;

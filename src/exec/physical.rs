@@ -37,7 +37,7 @@ pub(crate) async fn physical_plan(
     Ok(planner
         .create_physical_plan(plan, state)
         .await?
-        .transform_up(|stock| Ok(Transformed::yes(fastest(stock))))?
+        .transform_up(|stock| super::thin::in_nested_loops(fastest(stock)).map(Transformed::yes))?
         .data)
 }
 

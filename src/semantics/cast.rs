@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, TimestampMicrosecondArray, new_null_array};
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
@@ -203,11 +203,12 @@ pub(crate) fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Arro
             let floats = strictly(values, &DataType::Float64)?;
             strictly(&floats.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even), to)
         }
-        // A float stands for its shortest digits, so 0.1 stays 0.1 at any scale.
+        // As in PostgreSQL, a float stands for the digits that it is sure of, so 0.1 + 0.2 becomes 0.3.
         None => {
-            let floats = strictly(&print(values)?, &DataType::Float64)?;
-            let digits = floats.as_primitive::<Float64Type>().iter().map(|x| x.map(|x| x.to_string()));
-            strictly(&digits.collect::<arrow::array::StringArray>(), to)
+            let (places, floats) =
+                (if *from == DataType::Float64 { 14 } else { 5 }, strictly(values, &DataType::Float64)?);
+            let sure = |x: f64| format!("{x:.places$e}").parse().unwrap_or(x).to_string();
+            strictly(&floats.as_primitive::<Float64Type>().iter().map(|x| x.map(sure)).collect::<StringArray>(), to)
         }
     }
 }
@@ -265,6 +266,12 @@ fn convert_moments(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowEr
         _ => {
             let parse = |text: &str| {
                 let text = text.trim();
+                if let Some((wall, Ok(zone))) = text.rsplit_once(' ').map(|(wall, zone)| (wall, zone.parse()))
+                    && let Some(wall) = parse_timestamp(wall).and_then(DateTime::from_timestamp_micros)
+                {
+                    let zone = Some(zone).filter(|_| matches!(to, DataType::Timestamp(_, Some(_))));
+                    return Clock(zone).instant(wall.naive_utc()).ok_or_else(too_far);
+                }
                 let offset = text.get(11..).and_then(|time| time.find(['Z', '+', '-'])).map(|at| at + 11);
                 // An offset means nothing to a type without a zone.
                 let (text, offset) = match offset {

@@ -59,7 +59,7 @@ fn coerce(plan: LogicalPlan, zone: &Arc<str>) -> Result<LogicalPlan> {
     let mut stock = TypeCoercionRewriter::new(&schema);
     let plan = rewrite_expressions(unify_inputs(plan)?, |expr| {
         let expr = library::mend(spans::mend(expr, &schema)?, &schema, zone)?;
-        let typed = stock.f_up(unify(expr, &schema)?)?.data;
+        let typed = library::with_stock_coalesce(stock.f_up(unify(expr, &schema)?)?.data);
         let typed = library::without_order(without_null_member(fold_arguments(typed)));
         floats::mend(guards::keep_case(typed, &schema)?, &schema)
     })?;

@@ -66,7 +66,7 @@ pub(super) fn result_type(operation: Operation, left: &DataType, right: &DataTyp
 
 fn overflow(result: &DataType) -> ArrowError {
     let name = if *result == NUMERIC {
-        "numeric, with 38 digits on either side of the point".to_owned()
+        "numeric, with 38 digits on either side of the point; round a factor that has many places".to_owned()
     } else {
         result.to_string()
     };

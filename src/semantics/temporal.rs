@@ -35,6 +35,13 @@ pub(super) fn types(operation: Operation, left: &DataType, right: &DataType) -> 
     use DataType::{Date32, Float64, Int64, Interval};
     use Operation::{Add, Divide, Multiply, Subtract};
     Some(match (operation, left, right) {
+        // Text is an interval where it is added, and otherwise of the other side's type.
+        (Add, at, text) | (Add, text, at) if text.is_string() && matches!(at, DataType::Timestamp(..)) => {
+            return if left.is_string() { types(Add, &INTERVAL, at) } else { types(Add, at, &INTERVAL) };
+        }
+        (Subtract, at, text) | (Subtract, text, at) if text.is_string() && moment(at).is_some() => {
+            return types(Subtract, at, at);
+        }
         (Subtract, Date32, Date32) => [Date32, Date32, Int64],
         (Add | Subtract, Date32, days) if days.is_integer() => [Date32, Int64, Date32],
         (Add, days, Date32) if days.is_integer() => [Int64, Date32, Date32],

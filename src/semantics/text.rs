@@ -23,6 +23,7 @@ fn each<'a, T, A: FromIterator<Option<T>>>(
 
 /// Reads `1 week 2 days 03:04:05`. A bare number is seconds.
 pub(crate) fn interval(text: &str) -> Option<IntervalMonthDayNano> {
+    let text = text.replace("- ", "-").replace("+ ", "");
     let (clock, words): (Vec<_>, Vec<_>) = text.split_whitespace().partition(|word| word.contains(':'));
     let clock = match clock[..] {
         [] => IntervalMonthDayNano::ZERO,

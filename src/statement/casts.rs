@@ -71,11 +71,12 @@ pub(super) fn mend(expr: &mut Expr) -> Result<()> {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr: span } if matches!(**span, Expr::Interval(_)) => {
             **span = Expr::Nested(Box::new(take(span)));
         }
-        // It cannot read a time of day in one.
+        // It cannot read a time of day in one, or a sign that stands apart.
         Expr::Interval(span) if span.leading_field.is_none() => {
             if let Expr::Value(written) = &mut *span.value
                 && let Value::SingleQuotedString(written) = &mut written.value
-                && let Some(read) = text::interval(written).filter(|_| written.contains(':'))
+                && let Some(read) =
+                    text::interval(written).filter(|_| [":", "- ", "+ "].iter().any(|odd| written.contains(odd)))
             {
                 *written = format!("{} months {} days {} nanoseconds", read.months, read.days, read.nanoseconds);
             }

@@ -11,9 +11,19 @@ use super::walk::{Walker, own_expressions, walk};
 use crate::semantics::once::with_table_mark;
 use crate::{Error, Reason, Result};
 
-/// `DISTINCT ON (1)` means the first column.
+/// `DISTINCT ON (1)` and `ROLLUP (1)` mean the first column.
 pub(super) fn resolve_positions(select: &mut Select) -> Result<()> {
-    let Some(Distinct::On(keys)) = &mut select.distinct else { return Ok(()) };
+    let mut keys = Vec::new();
+    if let Some(Distinct::On(on)) = &mut select.distinct {
+        keys.extend(on);
+    }
+    if let GroupByExpr::Expressions(groups, _) = &mut select.group_by {
+        for group in groups {
+            if let Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) = group {
+                keys.extend(sets.iter_mut().flatten());
+            }
+        }
+    }
     for key in keys {
         let Expr::Value(position) = &*key else { continue };
         let Value::Number(position, _) = &position.value else { continue };
@@ -24,7 +34,7 @@ pub(super) fn resolve_positions(select: &mut Select) -> Result<()> {
         let found = position.parse().ok().and_then(|position: usize| items.clone().nth(position.checked_sub(1)?));
         *key = found
             .cloned()
-            .ok_or_else(|| Error::invalid(format!("DISTINCT ON ({position}) names no column; write its name")))?;
+            .ok_or_else(|| Error::invalid(format!("the key {position} names no column; write its name")))?;
     }
     Ok(())
 }

@@ -24,6 +24,13 @@ pub(crate) fn check_expanded(tables: usize) -> Result<()> {
     }
 }
 
+/// As many as a workbook can have. Planning takes time by the square of their number.
+const MAX_COLUMNS: usize = 16_384;
+
+pub(crate) fn check_width(columns: usize) -> Result<()> {
+    if columns > MAX_COLUMNS { Err(too_large("columns in a file", MAX_COLUMNS)) } else { Ok(()) }
+}
+
 pub(super) fn too_large(what: &str, limit: usize) -> Error {
     Error::of(Reason::Limit, format!("the statement is past the limit of {limit} {what}"))
 }

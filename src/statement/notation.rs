@@ -20,7 +20,7 @@ fn not(expr: Expr) -> Expr {
 }
 
 /// As a balanced tree, so that a long list is not deep.
-fn joined(terms: impl Iterator<Item = Expr>, op: &Operator) -> Expr {
+pub(super) fn joined(terms: impl Iterator<Item = Expr>, op: &Operator) -> Expr {
     itertools::Itertools::tree_reduce(terms, |left, right| binary(left, op.clone(), right))
         .unwrap_or(Expr::value(Value::Null))
 }

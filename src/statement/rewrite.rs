@@ -13,7 +13,7 @@ use super::casts::{self, cast};
 use super::names::{Headings, Spellings, internal_names};
 use super::notation::take;
 use super::walk::{Walker, walk};
-use super::{Parameters, clauses, ignored, members, notation, series, values, windows};
+use super::{Parameters, clauses, ignored, members, notation, series, shorthands, values, windows};
 use crate::Result;
 
 /// Names every output column, and numbers the parameters. Returns their names and values in that order.
@@ -33,6 +33,7 @@ pub(super) fn finish(
         placeholders: Vec::new(),
         titles: Vec::new(),
     };
+    super::copies::check(query)?;
     walk(query, &mut rewriter)?;
     super::depth::check(query).map(|()| (rewriter.placeholders, rewriter.values))
 }
@@ -244,6 +245,11 @@ impl Walker for Rewriter<'_> {
         Ok(())
     }
 
+    fn enter_expr(&mut self, expr: &mut Expr) -> Result<()> {
+        shorthands::write_out(expr);
+        Ok(())
+    }
+
     fn leave_expr(&mut self, expr: &mut Expr) -> Result<()> {
         members::refuse(expr)?;
         notation::mend(expr)?;
@@ -258,7 +264,7 @@ impl Walker for Rewriter<'_> {
             }
             Expr::Function(call) => {
                 flatten(call);
-                return ignored::in_call(call);
+                return ignored::in_call(call).map(|()| shorthands::give_sign(expr));
             }
             Expr::Value(value) => {
                 match &mut value.value {

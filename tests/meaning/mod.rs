@@ -53,6 +53,26 @@ fn functions_answer_as_in_postgres() {
     compare_all(include_str!("functions.sql"));
 }
 
+/// The rows are enough to be thinned.
+#[test]
+fn existence_among_crowded_keys_is_as_in_postgres() {
+    let table = "CREATE TABLE t AS SELECT n, nullif(n % 7, 3) AS k, CAST(nullif(n * 7919 % 5003, 9) AS int) AS v,
+        CASE WHEN n % 7 = 1 THEN 'one' ELSE 's' || n % 11 END AS s FROM generate_series(1, 9000) g(n)";
+    let source = Source::new(Kind::Postgres, table);
+    let (client, oracle) = (Client::new(table), Oracle::of(&source));
+    let ties = [
+        "u.k = t.k AND u.v > t.v",
+        "u.k = t.k AND t.n >= u.v + 0",
+        "u.k = t.k AND u.s <> t.s",
+        "u.v < t.n - 3",
+        "u.k = t.k + 1",
+    ];
+    for (tie, test) in ties.iter().cartesian_product(["EXISTS", "NOT EXISTS", "n = 5 OR NOT EXISTS"]) {
+        let sql = format!("SELECT count(*), sum(n) FROM t WHERE {test} (SELECT 1 FROM t u WHERE {tie})");
+        assert_eq!(client.cells(&sql).unwrap(), oracle.rows(&sql).unwrap(), "{sql}");
+    }
+}
+
 /// The rows are several batches, whose ends fall inside partitions and among peers.
 #[test]
 fn windows_answer_as_in_postgres() {

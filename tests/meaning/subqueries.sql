@@ -43,3 +43,8 @@ SELECT a FROM n c WHERE EXISTS (SELECT 1 FROM u WHERE u.a = c.a AND c > c.c);
 SELECT x, (SELECT count(*) FROM t WHERE t.f < f.x), (SELECT (SELECT max(a) FROM t WHERE f > f.x) FROM t LIMIT 1) FROM f;
 WITH a AS (SELECT * FROM n) SELECT z.c FROM a, LATERAL (SELECT c FROM u WHERE u.a = a.a) z;
 SELECT a FROM t WHERE (a, b) = ANY (SELECT a, c FROM n);
+SELECT a, c, CAST(c > ALL (SELECT a FROM n) AS int), CAST(c > ALL (SELECT a FROM u v) AS int), CAST(c > ALL (SELECT a FROM e) AS int), CAST(c > ALL (SELECT b FROM t WHERE t.a = u.a) AS int) FROM u;
+SELECT a, c, CAST(c <= ANY (SELECT a FROM n) AS int), CAST(c <= ANY (SELECT a FROM u v) AS int), CAST(c <= ANY (SELECT a FROM e) AS int), CAST(c <= ANY (SELECT b FROM t WHERE t.a = u.a) AS int) FROM u;
+SELECT a, c, CAST(c <> ANY (SELECT a FROM n) AS int), CAST(c <> ANY (SELECT a FROM u v) AS int), CAST(c <> ANY (SELECT a FROM e) AS int), CAST(c <> ANY (SELECT b FROM t WHERE t.a = u.a) AS int) FROM u;
+SELECT a, c, CAST(c = ALL (SELECT a FROM n) AS int), CAST(c = ALL (SELECT a FROM u v) AS int), CAST(c = ALL (SELECT a FROM e) AS int), CAST(c = ALL (SELECT b FROM t WHERE t.a = u.a) AS int) FROM u;
+SELECT b FROM t WHERE f >= ALL (SELECT f FROM t WHERE f IS NOT NULL) OR f = ALL (SELECT x FROM f WHERE s IS NULL);

@@ -94,10 +94,12 @@ impl Values {
             (Self::Date(values), Cell::Text(date)) if let Some(days) = short_date(date) => values.append_value(days),
             (Self::Integer(values), Cell::Text(digits)) => values.append_value(parsed(digits)?),
             (Self::Unsigned(values), Cell::Text(digits)) => values.append_value(parsed(digits)?),
-            (Self::Boolean(values), Cell::Integer(0) | Cell::Text(b"0" | b"f" | b"false")) => {
+            (Self::Boolean(values), Cell::Integer(0) | Cell::Text(b"0" | b"\0" | b"f" | b"false")) => {
                 values.append_value(false)
             }
-            (Self::Boolean(values), Cell::Integer(1) | Cell::Text(b"1" | b"t" | b"true")) => values.append_value(true),
+            (Self::Boolean(values), Cell::Integer(1) | Cell::Text(b"1" | b"\x01" | b"t" | b"true")) => {
+                values.append_value(true)
+            }
             (Self::Float32(values), Cell::Text(digits)) => {
                 // Digits that are too great would be read as infinity.
                 let fits = |x: &f32| x.is_finite() || !digits.iter().any(u8::is_ascii_digit);

@@ -17,6 +17,7 @@ use odbc_api::{ConnectionOptions, Cursor, Preallocated, ResultSetMetadata, sys};
 use parking_lot::Mutex;
 
 use crate::address::Address;
+use crate::calls::{Calls, terminated};
 use crate::profile::{self, Profile, Stop};
 use crate::{describe, failure, fetch, insert, registry};
 
@@ -34,6 +35,7 @@ pub(crate) struct OdbcConnection {
 
 struct Session {
     connection: Mutex<odbc_api::Connection<'static>>,
+    calls: Calls,
     state: Mutex<State>,
 }
 
@@ -82,23 +84,8 @@ impl Session {
 
     fn rows(&self, sql: &str) -> Result<Vec<Row>> {
         self.with_statement(|statement| {
-            statement.execute(&terminated(sql), ()).map_err(failure)?.map_or(Ok(Vec::new()), text_rows)
+            self.calls.execute(statement, sql).map_err(failure)?.map_or(Ok(Vec::new()), text_rows)
         })
-    }
-}
-
-/// Text with a zero byte after its end. The drivers of MariaDB and PostgreSQL read on to one, past the length that they are given.
-struct Terminated(String);
-
-fn terminated(text: &str) -> Terminated {
-    Terminated(format!("{text}\0"))
-}
-
-impl std::ops::Deref for Terminated {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0[..self.0.len() - 1]
     }
 }
 
@@ -119,7 +106,7 @@ impl OdbcConnection {
         let mut address = given.clone();
         let environment = odbc_api::environment().map_err(failure)?;
         let library = registry::resolve(&mut address)?;
-        profile::attributes(&library).iter().for_each(|(key, value)| address.default_to(key, value));
+        profile::set_attributes(&library, &mut address);
         let options = ConnectionOptions { login_timeout_sec: Some(LOGIN_SECONDS), ..ConnectionOptions::default() };
         let connection = environment
             .connect_with_connection_string(&terminated(address.connection_string().expose()), options)
@@ -141,7 +128,8 @@ impl OdbcConnection {
             })?;
         let quote = connection.identifier_quote_char().map_err(failure)?;
         let profile = Profile::of(&connection.database_management_system_name().map_err(failure)?, quote);
-        let session = Session { connection: Mutex::new(connection), state: Mutex::new(State::Idle) };
+        let session =
+            Session { connection: Mutex::new(connection), calls: Calls::of(&library), state: Mutex::new(State::Idle) };
         profile.dialect.on_connect.iter().try_for_each(|sql| session.rows(sql).map(drop))?;
         if let Some(why) = profile.refusal.map(|sql| session.rows(sql)).transpose()?.iter().flatten().next() {
             return Err(Error::Address(why.text(0).to_owned()));
@@ -184,8 +172,9 @@ impl Connection for OdbcConnection {
         let (session, profile) = (Arc::clone(&self.session), self.profile);
         blocking_batches(move |sender| {
             session.with_statement(|statement| {
-                let cursor = statement
-                    .execute(&terminated(&request.sql), ())
+                let cursor = session
+                    .calls
+                    .execute(statement, &request.sql)
                     .map_err(failure)?
                     .ok_or_else(|| Error::refused("the statement returned no result"))?;
                 fetch::send_rows(cursor, request.schema, &profile, &sender)
@@ -199,7 +188,8 @@ impl Connection for OdbcConnection {
             let load = Arc::clone(&load);
             let inserted = self.run(move |session| {
                 let connection = session.connection.lock();
-                let mut statement = connection.prepare(&terminated(&load.insert(profile.dialect))).map_err(failure)?;
+                let mut statement =
+                    session.calls.prepare(&connection, &load.insert(profile.dialect)).map_err(failure)?;
                 session
                     .watch(&connection, &mut statement, |statement| insert::insert(statement, &load, &batch, &profile))
             });
@@ -216,8 +206,8 @@ impl Connection for OdbcConnection {
         }
         let shape = format!("SELECT * FROM ({sql}\n) q WHERE 1 = 0");
         let columns = self.run(move |session| {
-            session.with_statement(|statement| match statement.execute(&terminated(&shape), ()).map_err(failure)? {
-                Some(mut cursor) => describe::columns(&mut cursor, &profile).map_err(failure),
+            session.with_statement(|statement| match session.calls.execute(statement, &shape).map_err(failure)? {
+                Some(mut cursor) => describe::columns(&mut cursor, &profile, session.calls).map_err(failure),
                 None => Err(Error::refused("remote_query() needs a query that returns columns")),
             })
         });

@@ -6,9 +6,14 @@ use farjoin_connector::{Column, Compares};
 use odbc_api::handles::{AsStatementRef, Statement};
 use odbc_api::{DataType as Odbc, ResultSetMetadata, sys};
 
+use crate::calls::Calls;
 use crate::profile::Profile;
 
-pub(crate) fn columns(result: &mut impl ResultSetMetadata, profile: &Profile) -> Result<Vec<Column>, odbc_api::Error> {
+pub(crate) fn columns(
+    result: &mut impl ResultSetMetadata,
+    profile: &Profile,
+    calls: Calls,
+) -> Result<Vec<Column>, odbc_api::Error> {
     let count = u16::try_from(result.num_result_cols()?).unwrap_or_default();
     let column = |n| {
         let (reported, type_name) = (result.col_data_type(n)?, type_name(result, n));
@@ -38,7 +43,7 @@ pub(crate) fn columns(result: &mut impl ResultSetMetadata, profile: &Profile) ->
         Ok(Column {
             length: length.map(Into::into),
             padded,
-            ..Column::new(data_type, Compares::LOCALLY_ONLY).named(&result.col_name(n)?, &type_name)
+            ..Column::new(data_type, Compares::LOCALLY_ONLY).named(&calls.column_name(result, n)?, &type_name)
         })
     };
     (1..=count).map(column).collect()

@@ -90,15 +90,20 @@ fn send(statement: &mut Prepared<StatementImpl<'_>>, columns: &[Parameters], row
         }
     }
     report_to(statuses.as_mut_ptr());
-    let mut outcome = inserter.execute().map(drop).map_err(failure);
+    let outcome = inserter.execute().map(drop).map_err(failure);
     drop(inserter);
-    if outcome.is_ok() && !statuses.iter().all(|status| SUCCEEDED.contains(status)) {
-        let mut record = Record::default();
-        outcome = Err(match record.fill_from(&statement.as_stmt_ref(), 1) {
-            true => failure(odbc_api::Error::Diagnostics { record, function: "SQLExecute" }),
-            false => Error::refused("it did not take every row"),
-        });
-    }
+    let (failed, mut record) = (statuses.iter().position(|status| !SUCCEEDED.contains(status)), Record::default());
+    let has_reason = failed.is_some() && record.fill_from(&statement.as_stmt_ref(), 1);
     report_to(std::ptr::null_mut());
-    outcome
+    match outcome.map(|()| failed.map(|row| rows.start + row))? {
+        None => Ok(()),
+        Some(_) if has_reason => Err(failure(odbc_api::Error::Diagnostics { record, function: "SQLExecute" })),
+        // A later row that went in has cleared the reason, which the row gives again by itself.
+        Some(row) => {
+            if rows.len() > 1 {
+                send(statement, columns, &(row..row + 1))?;
+            }
+            Err(Error::refused("it did not take every row"))
+        }
+    }
 }

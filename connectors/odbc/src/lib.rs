@@ -1,6 +1,7 @@
-//! The ODBC connector of farjoin. All calls are the narrow ones, with text in UTF-8.
+//! The ODBC connector of farjoin. Values travel in UTF-8.
 
 mod address;
+mod calls;
 mod connection;
 mod cursor;
 mod describe;

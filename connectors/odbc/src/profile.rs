@@ -5,6 +5,8 @@ use farjoin_connector::Dialect;
 use farjoin_connector::dialect::{mysql, postgres, sqlite, vendors};
 use farjoin_connector::query::Form;
 
+use crate::address::Address;
+
 /// Starts text that is sent in hexadecimal. No UTF-8 has this byte.
 pub(crate) const HEX_MARK: u8 = 0xff;
 
@@ -37,9 +39,9 @@ pub(crate) enum Stop {
     AtNextRows,
 }
 
-/// Attributes that a driver needs before it connects, by a part of its library's name.
-pub(crate) fn attributes(library: &str) -> &'static [(&'static str, &'static str)] {
-    match library.to_lowercase() {
+/// Adds what a driver needs before it connects, by a part of its library's name.
+pub(crate) fn set_attributes(library: &str, address: &mut Address) {
+    let defaults: &[_] = match library.rsplit('/').next().unwrap_or_default().to_lowercase() {
         // Stream rows, leave values as they are, and put no savepoint around each statement.
         name if name.contains("psqlodbc") => &[
             ("UseDeclareFetch", "1"),
@@ -49,9 +51,16 @@ pub(crate) fn attributes(library: &str) -> &'static [(&'static str, &'static str
             ("UseServerSidePrepare", "0"),
         ],
         name if name.contains("sqlite") => &[("StepAPI", "1"), ("NoCreat", "1"), ("NoWCHAR", "1")],
-        name if name.contains("maodbc") || name.contains("myodbc") => &[("CHARSET", "utf8mb4")],
+        // With callbacks, version 3.2.6 writes a NULL in an array of parameters as 0 or ''.
+        name if name.contains("maodbc") => &[("CHARSET", "utf8mb4"), ("PCALLBACK", "0")],
+        // While it streams, it takes the server's error for the end of the rows.
+        name if name.contains("myodbc") => {
+            address.remove("NO_CACHE");
+            &[("CHARSET", "utf8mb4"), ("NO_CACHE", "0")]
+        }
         _ => &[],
-    }
+    };
+    defaults.iter().for_each(|(key, value)| address.default_to(key, value));
 }
 
 impl Profile {
@@ -71,6 +80,20 @@ impl Profile {
         fn is_plain(data_type: &DataType) -> bool {
             data_type.is_signed_integer() || matches!(data_type, DataType::Utf8 | DataType::Binary)
         }
+        fn printed_by_mysql(data_type: &DataType) -> Form {
+            match data_type {
+                DataType::Date32 => Form("CAST({0} AS SIGNED)"),
+                _ if is_plain(data_type) => Form::SAME,
+                _ => Form("CONCAT({0})"),
+            }
+        }
+        let like_mysql = |dialect| Self {
+            printed: printed_by_mysql,
+            numbers_dates: true,
+            buffers_results: true,
+            stop: Stop::Kill("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
+            ..plain(dialect)
+        };
         match system.to_lowercase() {
             // The driver turns infinity into the year 9999, and reports 255 for text of any length.
             name if name.contains("postgres") => Self {
@@ -78,16 +101,13 @@ impl Profile {
                 sizes_hold: false,
                 ..plain(&postgres::TEXT)
             },
-            name if name.contains("mariadb") || name.contains("mysql") => Self {
+            name if name.contains("mariadb") => like_mysql(&mysql::MARIADB),
+            name if name.contains("mysql") => Self {
                 printed: |data_type| match data_type {
-                    DataType::Date32 => Form("CAST({0} AS SIGNED)"),
-                    _ if is_plain(data_type) => Form::SAME,
-                    _ => Form("CONCAT({0})"),
+                    DataType::Float64 => mysql::WHOLE_DOUBLE,
+                    _ => printed_by_mysql(data_type),
                 },
-                numbers_dates: true,
-                buffers_results: true,
-                stop: Stop::Kill("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
-                ..plain(if name.contains("mariadb") { &mysql::MARIADB } else { &mysql::MYSQL })
+                ..like_mysql(&mysql::MYSQL)
             },
             // The driver prints 15 digits of a float, ends text at a zero byte, and spells out bytes, which are to be refused.
             name if name.contains("sqlite") => Self {

@@ -43,7 +43,6 @@ pub(crate) fn resolve(address: &mut Address) -> Result<String> {
     let driver = match (&dsn, address.get("Driver")) {
         (Some(dsn), _) => driver_in(SOURCES, dsn),
         (None, Some(driver)) => driver.to_owned(),
-        (None, None) if address.get("FileDSN").is_some() => return Ok(String::new()),
         (None, None) => return Err(Error::Address("an ODBC address needs DSN=name or Driver={name}".to_owned())),
     };
     let library = match section(DRIVERS, "driver", &driver) {
@@ -72,6 +71,7 @@ pub(crate) fn resolve(address: &mut Address) -> Result<String> {
                 address.default_to(&key, &dsn.iter().flat_map(|dsn| profile(SOURCES, Some(dsn), Some(&key))).join(""));
             }
         }
+        return Ok(path.to_string_lossy().into_owned());
     }
     Ok(library)
 }

@@ -11,8 +11,6 @@ use crate::progress::Spinner;
 use crate::table::{Look, Table};
 use crate::terminal::{self, Visible, visible};
 
-/// A table is aligned about this many rows at a time, so that a long result needs no more memory than a short one.
-const ROWS_PER_TABLE: usize = 10_000;
 /// Most rows that are kept for a pager.
 const MAX_PAGED_ROWS: usize = 100_000;
 
@@ -101,8 +99,11 @@ impl Output {
         let most = if self.pages { Some(MAX_PAGED_ROWS) } else { self.preview };
         loop {
             let mut table = Table::new(&schema, most);
-            while let Some(batch) = next.take_if(|_| most.is_some() || table.rows < ROWS_PER_TABLE) {
-                table.push(&batch)?;
+            while let Some(batch) = next.take() {
+                next = table.push(&batch)?;
+                if next.is_some() {
+                    break;
+                }
                 next = rows.try_next().await?;
             }
             let drawing = if self.format == Format::Table {

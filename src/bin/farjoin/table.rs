@@ -13,6 +13,11 @@ use crate::terminal::visible;
 
 /// A column is cut no narrower than this to make room for others.
 const NARROW: usize = 16;
+/// A long result is aligned in parts of at most this many rows and about this many bytes, which bounds its memory.
+const PART_ROWS: usize = 10_000;
+const PART_BYTES: usize = 4 << 20;
+/// What a cell takes beside its text.
+const CELL_BYTES: usize = 8;
 const GAP: &str = "…";
 
 /// How a table is drawn.
@@ -41,7 +46,9 @@ pub struct Table {
     tail: VecDeque<RecordBatch>,
     tail_rows: usize,
     /// Most rows in the head, and in the tail.
-    half: usize,
+    half: Option<usize>,
+    /// The bytes of each column's longest value, to which the others are padded.
+    longest: Vec<usize>,
     pub rows: usize,
 }
 
@@ -51,10 +58,14 @@ pub struct Drawing {
     pub is_cut: bool,
 }
 
-fn cells(batch: &RecordBatch) -> farjoin::Result<Vec<Row>> {
+fn cells(batch: &RecordBatch) -> farjoin::Result<impl Iterator<Item = farjoin::Result<Row>>> {
     let columns: Vec<_> = batch.columns().iter().map(ValueText::new).try_collect()?;
     let cell = |column: &ValueText, row| Ok(column.get(row)?.as_deref().map(visible));
-    (0..batch.num_rows()).map(|row| columns.iter().map(|column| cell(column, row)).collect()).collect()
+    Ok((0..batch.num_rows()).map(move |row| columns.iter().map(|column| cell(column, row)).collect()))
+}
+
+fn all_cells(batch: &RecordBatch) -> farjoin::Result<Vec<Row>> {
+    cells(batch)?.collect()
 }
 
 impl Table {
@@ -64,18 +75,38 @@ impl Table {
             type_name: visible(&farjoin::type_name(field.data_type())),
             alignment: if field.data_type().is_numeric() { Alignment::Right } else { Alignment::Left },
         };
-        let (columns, half) =
-            (schema.fields().iter().map(column).collect(), most_rows.map_or(usize::MAX, |most| most.div_ceil(2)));
-        Self { columns, head: Vec::new(), tail: VecDeque::new(), tail_rows: 0, half, rows: 0 }
+        let (columns, half) = (schema.fields().iter().map(column).collect(), most_rows.map(|most| most.div_ceil(2)));
+        let longest = vec![0; schema.fields().len()];
+        Self { columns, head: Vec::new(), tail: VecDeque::new(), tail_rows: 0, half, longest, rows: 0 }
     }
 
-    pub fn push(&mut self, batch: &RecordBatch) -> farjoin::Result<()> {
-        let taken = batch.num_rows().min(self.half - self.head.len());
-        self.head.extend(cells(&batch.slice(0, taken))?);
+    /// Returns the rows that belong in the next part.
+    pub fn push(&mut self, batch: &RecordBatch) -> farjoin::Result<Option<RecordBatch>> {
+        if let Some(half) = self.half {
+            return self.keep_ends(batch, half).map(|()| None);
+        }
+        for (n, row) in cells(batch)?.enumerate() {
+            let row = row?;
+            for (longest, cell) in self.longest.iter_mut().zip(&row) {
+                *longest = cell.as_ref().map_or(0, String::len).max(*longest);
+            }
+            let width: usize = self.longest.iter().map(|longest| longest + CELL_BYTES).sum();
+            if self.rows == PART_ROWS || self.rows * width > PART_BYTES {
+                return Ok(Some(batch.slice(n, batch.num_rows() - n)));
+            }
+            self.head.push(row);
+            self.rows += 1;
+        }
+        Ok(None)
+    }
+
+    fn keep_ends(&mut self, batch: &RecordBatch, half: usize) -> farjoin::Result<()> {
+        let taken = batch.num_rows().min(half - self.head.len());
+        self.head.extend(all_cells(&batch.slice(0, taken))?);
         self.tail.push_back(batch.slice(taken, batch.num_rows() - taken));
         (self.rows, self.tail_rows) = (self.rows + batch.num_rows(), self.tail_rows + batch.num_rows() - taken);
-        while let Some(first) = self.tail.pop_front_if(|_| self.tail_rows > self.half) {
-            let dropped = first.num_rows().min(self.tail_rows - self.half);
+        while let Some(first) = self.tail.pop_front_if(|_| self.tail_rows > half) {
+            let dropped = first.num_rows().min(self.tail_rows - half);
             self.tail_rows -= dropped;
             if dropped < first.num_rows() {
                 self.tail.push_front(first.slice(dropped, first.num_rows() - dropped));
@@ -90,7 +121,7 @@ impl Table {
 
     /// The rows with their numbers, and `None` in place of those that are left out.
     fn lines(&self) -> farjoin::Result<Vec<Option<(usize, Row)>>> {
-        let tail = self.tail.iter().map(cells).flatten_ok().collect::<farjoin::Result<Vec<_>>>()?;
+        let tail = self.tail.iter().map(all_cells).flatten_ok().collect::<farjoin::Result<Vec<_>>>()?;
         let (head, tail) = ((1..).zip(self.head.clone()), (self.rows - tail.len() + 1..).zip(tail));
         Ok(head.map(Some).chain((self.shown() < self.rows).then_some(None)).chain(tail.map(Some)).collect())
     }

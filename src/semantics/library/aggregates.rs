@@ -29,12 +29,14 @@ pub(crate) fn is_extreme(name: &str) -> bool {
     matches!(name, "min" | "max")
 }
 
-pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+pub(in crate::semantics) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let first = |arguments: &[Expr]| arguments.first().map_or(Ok(DataType::Null), |first| first.get_type(schema));
     let careful = |stock: &Arc<AggregateUDF>| Arc::new(AggregateUDF::new_from_impl(Careful(Arc::clone(stock))));
     match &mut expr {
         Expr::AggregateFunction(call) => match (call.func.name(), first(&call.params.args)?) {
-            ("min" | "max", DataType::Float32 | DataType::Float64) | ("corr", _) => call.func = careful(&call.func),
+            ("min" | "max", DataType::Float32 | DataType::Float64) | ("corr" | "string_agg", _) => {
+                call.func = careful(&call.func)
+            }
             ("avg", INTERVAL) if !call.params.distinct => call.func = Arc::new(percentiles::mean_interval()),
             _ => {}
         },
@@ -72,7 +74,8 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// DataFusion's function, less its faults. Its sliding totals subtract; its grouped `corr` sums squares, which cancel; and its
 /// grouped `min` and `max` of floats start from the greatest finite one, and cannot compare NaN. A running
-/// `max` is taken for sorted with its NULLs last, though they come first.
+/// `max` is taken for sorted with its NULLs last, though they come first. And `string_agg` wants its rows
+/// sorted for it, which cannot be done for two with different orders.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Careful(Arc<AggregateUDF>);
 
@@ -109,7 +112,14 @@ impl AggregateUDFImpl for Careful {
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        AggregateOrderSensitivity::Insensitive
+        match self.name() {
+            "string_agg" => AggregateOrderSensitivity::Beneficial,
+            _ => AggregateOrderSensitivity::Insensitive,
+        }
+    }
+
+    fn with_beneficial_ordering(self: Arc<Self>, _: bool) -> Result<Option<Arc<dyn AggregateUDFImpl>>> {
+        Ok(Some(self))
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {

@@ -3,6 +3,7 @@
 
 mod aggregates;
 mod bytes;
+mod choice;
 mod frames;
 mod moments;
 mod numbers;
@@ -21,14 +22,16 @@ use datafusion::functions_nested::replace::array_replace_all_udf;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, ScalarUDF, lit};
 use itertools::Itertools;
 
+pub(super) use aggregates::mend as mend_aggregate;
 pub(crate) use aggregates::{UNFILTERED_WINDOWS, is_extreme};
+pub(super) use choice::with_stock_coalesce;
 pub(crate) use moments::{AT_ZONE, ROUNDED};
 pub(super) use numbers::without_order;
 
 /// The functions that are added, and those that get PostgreSQL's name as well.
 pub(super) fn scalars() -> Vec<Arc<ScalarUDF>> {
     let sign = ScalarUDF::clone(&datafusion::functions::math::signum()).with_aliases(["sign"]);
-    moments::functions().into_iter().chain([sign, series::function()]).map(Arc::new).collect()
+    moments::functions().into_iter().chain([sign, series::function(), choice::function()]).map(Arc::new).collect()
 }
 
 pub(super) fn aggregates() -> Vec<Arc<AggregateUDF>> {

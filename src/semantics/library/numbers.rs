@@ -11,6 +11,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, cast,
 };
 
+use farjoin_connector::values::NUMERIC;
+
 use crate::semantics::decimal::Digits;
 use crate::semantics::function::{Returns, function};
 
@@ -30,8 +32,11 @@ pub(super) fn mend(call: &ScalarFunction, types: &[DataType], _: &Arc<str>) -> O
         ("log", [base, x]) if is(base, 10) => log10().call(vec![float(x)]),
         ("log", [base, x]) if is(base, 2) => log2().call(vec![float(x)]),
         // `ceil(9.9)` needs one more digit.
-        ("ceil" | "floor", [_]) => digits.map(|digits| on(Digits { whole: digits.whole + 1, ..digits }))?,
-        ("trunc", _) if types.first()?.is_integer() => on(digits?),
+        ("ceil" | "floor" | "trunc", [_]) => {
+            let digits = digits.map(|digits| Digits { whole: digits.whole + 1, ..digits })?;
+            if types[0] == NUMERIC { on(digits) } else { cast(on(digits), Digits { scale: 0, ..digits }.data_type()) }
+        }
+        ("trunc" | "round", _) if types.first()?.is_integer() => on(digits?),
         ("round", [x]) if types[0].is_floating() => {
             let even = |x: &[ArrayRef]| {
                 Ok(Arc::new(x[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even)) as _)

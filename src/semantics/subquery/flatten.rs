@@ -9,20 +9,21 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType, NullEquality, Result, exec_err, not_impl_err};
-use datafusion::functions_aggregate::expr_fn::{count, first_value};
+use datafusion::common::{Column, JoinType, NullEquality, Result, ScalarValue, exec_err, not_impl_err};
+use datafusion::functions_aggregate::expr_fn::{count, first_value, max, min};
 use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit,
+    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, when,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use super::domain::{Domain, same_values};
 use super::member::three_valued;
-use super::scope::{has_subquery, is_lateral, is_plain, outer_columns, subquery_of};
+use super::scope::{has_subquery, is_by_extremes, is_lateral, is_plain, outer_columns, subquery_of};
 use crate::semantics::function::{Returns, function};
+use crate::semantics::library::mend_aggregate;
 use crate::semantics::once::Once;
 use crate::semantics::rebuild::{columns_of, project};
 use crate::{Error, Reason};
@@ -188,7 +189,8 @@ impl Flattener {
                     let is_all = set.quantifier == SetQuantifier::All;
                     let op = if is_all { set.op.negate() } else { Some(set.op) };
                     let Some(op) = op else { return not_impl_err!("{} ALL", set.op) };
-                    negated(is_all, self.any(*set.expr, op, set.subquery.subquery, outer)?)
+                    let any = if is_by_extremes(&set) { Self::any_by_extremes } else { Self::any };
+                    negated(is_all, any(self, *set.expr, op, set.subquery.subquery, outer)?)
                 }
                 other => other,
             };
@@ -229,6 +231,22 @@ impl Flattener {
             false => Ok(Arc::clone(&totals[0])),
         };
         Ok(function("only", Returns::Same, only).call(totals.into()))
+    }
+
+    fn any_by_extremes(
+        &mut self,
+        subject: Expr,
+        op: Operator,
+        rows: Arc<LogicalPlan>,
+        outer: &mut Outer,
+    ) -> Result<Expr> {
+        let value = Expr::from(rows.schema().qualified_field(0));
+        let [least, greatest] = [min, max].map(|extreme| mend_aggregate(extreme(value.clone()), rows.schema()));
+        let totals = [least?, greatest?, count(value), count(lit(1))];
+        let [least, greatest, values, all] = self.totals(Arc::unwrap_or_clone(rows), totals, outer)?;
+        let found = binary_expr(subject.clone(), op, least).or(binary_expr(subject.clone(), op, greatest));
+        let is_unknown = all.clone().gt(values).or(subject.is_null().and(all.gt(lit(0_i64))));
+        when(found, lit(true)).when(is_unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(false))
     }
 
     fn any(&mut self, subject: Expr, op: Operator, rows: Arc<LogicalPlan>, outer: &mut Outer) -> Result<Expr> {

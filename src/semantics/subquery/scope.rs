@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
+use datafusion::logical_expr::expr::{SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, FetchType, LogicalPlan, Operator, SkipType, Subquery};
 use itertools::Itertools;
 
 use crate::semantics::coercion::rewrite_expressions;
 use crate::semantics::guards::can_fail;
+use crate::semantics::temporal::INTERVAL;
 
 pub(super) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
     match expr {
@@ -81,10 +83,21 @@ pub(super) fn has_subquery(node: &LogicalPlan) -> Result<bool> {
     Ok(node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop)
 }
 
+/// Whether the subquery's least and greatest values decide it, as they do `x > ALL (…)`. DataFusion compares all pairs.
+pub(super) fn is_by_extremes(set: &SetComparison) -> bool {
+    let own = set.subquery.subquery.schema().field(0).data_type();
+    let is_member =
+        matches!((set.op, set.quantifier), (Operator::Eq, SetQuantifier::Any) | (Operator::NotEq, SetQuantifier::All));
+    !is_member && (own.is_numeric() || own.is_string() || own.is_temporal()) && *own != INTERVAL
+}
+
 /// Whether DataFusion answers this subquery rightly where it stands in this node. Its only tie to the outer
 /// query must be in its WHERE; and that of a scalar one must be equalities of columns, below a total.
 pub(super) fn is_plain(expr: &Expr, node: &LogicalPlan) -> Result<bool> {
     let Some(Subquery { subquery, outer_ref_columns, .. }) = subquery_of(expr) else { return Ok(true) };
+    if matches!(expr, Expr::SetComparison(set) if is_by_extremes(set)) {
+        return Ok(false);
+    }
     let is_scalar = matches!(expr, Expr::ScalarSubquery(_));
     let is_in_place =
         matches!(node, LogicalPlan::Filter(_)) || (is_scalar && matches!(node, LogicalPlan::Projection(_)));

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
+use itertools::Itertools;
 
 use super::{
     CaseFolding, Catalog, Dialect, Escapes, Estimate, Functions, KeyTable, Limit, Literals, Reading, RowHash, Staging,
@@ -9,12 +10,12 @@ use super::{
 };
 use crate::query::{Form, Select};
 use crate::values::{TIMESTAMP, UTC, decimal_type, timestamp_in};
-use crate::{Column, Compares, Domain, Link, Lookup, Name, Purpose, Result, Row, Table, TableEntry, TableName};
+use crate::{Column, Compares, Domain, Error, Link, Lookup, Name, Purpose, Result, Row, Table, TableEntry, TableName};
 
 /// The server sorts and groups text by its first `max_sort_length` bytes, which each session sets to four times this.
 const MAX_SORTED_CHARACTERS: usize = 2048;
 
-const fn dialect(name: &'static str, catalog: &'static MysqlCatalog) -> Dialect {
+const fn dialect(name: &'static str, catalog: &'static MysqlCatalog, row_hash: RowHash) -> Dialect {
     Dialect {
         name,
         quotes: ('`', '`'),
@@ -77,27 +78,46 @@ const fn dialect(name: &'static str, catalog: &'static MysqlCatalog) -> Dialect 
             }),
             count: Form("COUNT({0})"),
             sum: Sum::Exact { integers: Form("SUM({0})"), decimals: Form("SUM({0})") },
-            // A long value is hashed by itself, since text past max_allowed_packet is NULL.
-            row_hash: Some(RowHash {
-                value: |data_type| match data_type {
-                    DataType::Utf8 | DataType::Binary => Form("COALESCE(MD5({0}), '-')"),
-                    _ => Form("COALESCE(CAST({0} AS CHAR), '-')"),
-                },
-                sum: Form(
-                    "CAST(SUM(CAST(CONV(LEFT(MD5(CONCAT_WS(',', {0})), 15), 16, 10) AS SIGNED)) MOD 9223372036854775807 AS SIGNED)",
-                ),
-            }),
+            row_hash: Some(row_hash),
         },
         writing: super::writing::MYSQL,
         catalog,
     }
 }
 
-// Their plain binary collation still ignores trailing blanks.
-pub static MARIADB: Dialect =
-    dialect("MariaDB", &MysqlCatalog { bytewise: Form("(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_nopad_bin)") });
-pub static MYSQL: Dialect =
-    dialect("MySQL", &MysqlCatalog { bytewise: Form("(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_0900_bin)") });
+/// A double as text. Any other way, MySQL cuts it to 22 characters.
+pub const WHOLE_DOUBLE: Form = Form("CONCAT(CAST({0} AS JSON))");
+
+// Their plain binary collation still ignores trailing blanks. A long value is hashed by itself, since text past
+// max_allowed_packet is NULL.
+pub static MARIADB: Dialect = dialect(
+    "MariaDB",
+    &MysqlCatalog { bytewise: Form("(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_nopad_bin)"), adopts_collation: true },
+    RowHash {
+        value: |data_type| match data_type {
+            DataType::Utf8 | DataType::Binary => Form("COALESCE(MD5({0}), '-')"),
+            _ => Form("COALESCE(CAST({0} AS CHAR), '-')"),
+        },
+        sum: Form(
+            "CAST(SUM(CAST(CONV(LEFT(MD5(CONCAT_WS(',', {0})), 15), 16, 10) AS SIGNED)) MOD 9223372036854775807 AS SIGNED)",
+        ),
+    },
+);
+// Version 9.6 has no MD5.
+pub static MYSQL: Dialect = dialect(
+    "MySQL",
+    &MysqlCatalog { bytewise: Form("(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_0900_bin)"), adopts_collation: false },
+    RowHash {
+        value: |data_type| match data_type {
+            DataType::Utf8 | DataType::Binary => Form("COALESCE(SHA2({0}, 256), '-')"),
+            DataType::Float64 => Form("COALESCE(CONCAT(CAST({0} AS JSON)), '-')"),
+            _ => Form("COALESCE(CAST({0} AS CHAR), '-')"),
+        },
+        sum: Form(
+            "CAST(SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', {0}), 256), 15), 16, 10) AS SIGNED)) MOD 9223372036854775807 AS SIGNED)",
+        ),
+    },
+);
 
 fn like_pattern(like: &str) -> Option<String> {
     let (mut pattern, mut chars) = (String::new(), like.chars());
@@ -113,11 +133,14 @@ fn like_pattern(like: &str) -> Option<String> {
 
 struct MysqlCatalog {
     bytewise: Form,
+    /// Whether a constant that is converted to a column's character set takes that column's collation. If not, it
+    /// has the character set's own.
+    adopts_collation: bool,
 }
 
 impl MysqlCatalog {
     /// The one table that maps their types. `declared` is a whole type, such as `int(10) unsigned`.
-    fn column(&self, declared: &str, charset: &str, length: Option<usize>) -> Column {
+    fn column(&self, declared: &str, charset: &str, collation: &str, length: Option<usize>) -> Column {
         /// A date with a zero month or day is NULL. The server itself would count it as a value.
         const VALID: Form = Form("CASE WHEN MONTH({0}) > 0 AND DAYOFMONTH({0}) > 0 THEN {0} END");
         let plain = |data_type| Column::new(data_type, Compares::IDENTICALLY);
@@ -162,7 +185,8 @@ impl MysqlCatalog {
                 let sorts = length.is_some_and(|length| length <= MAX_SORTED_CHARACTERS);
                 // Two character sets have other bytes for some of ASCII.
                 let is_searchable = !matches!(charset, "swe7" | "armscii8");
-                let lookup = (is_searchable && (constant == Form::SAME || self.bytewise.0.contains("nopad")))
+                let is_usual = ["latin1_swedish_ci", "utf8_general_ci", "utf8mb3_general_ci"].contains(&collation);
+                let lookup = (is_searchable && (constant == Form::SAME || self.adopts_collation || is_usual))
                     .then_some(Lookup { constant, ..Lookup::LOOSE });
                 let compares = Compares::new(sorts.then_some(self.bytewise), lookup).within(domain);
                 Column { length, ..Column::new(DataType::Utf8, compares) }
@@ -173,6 +197,7 @@ impl MysqlCatalog {
             "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => {
                 Column::new(DataType::Binary, Compares::new(None, Some(Lookup::LOOSE)))
             }
+            "vector" => Column::new(DataType::Binary, Compares::LOCALLY_ONLY).read_as(Form("CAST({0} AS BINARY)")),
             "geometry" | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
             | "geometrycollection" | "geomcollection" => local("ST_AsText({0})"),
             // Also `time`, which is a span of up to 838 hours.
@@ -198,6 +223,31 @@ fn is_table(entry: &TableEntry) -> String {
 /// The same, for a server that matches the names of its catalog in any case.
 fn is_exactly(row: &Row, table: &TableEntry) -> bool {
     entry(row) == *table
+}
+
+/// A view's text that is made of constants has no more right to its collation than our constant has, and the server
+/// refuses to compare the two. No index could serve it anyway.
+async fn drop_unsound_lookups(link: &mut Link, view: &TableEntry, columns: &mut [Column]) -> Result<()> {
+    /// What COERCIBILITY says of a table's column.
+    const STORED: &str = "2";
+    let is_searched = |column: &&mut Column| column.data_type == DataType::Utf8 && column.compares.lookup.is_some();
+    let texts: Vec<_> = columns.iter_mut().filter(is_searched).collect();
+    if texts.is_empty() {
+        return Ok(());
+    }
+    let ranks = texts.iter().map(|column| format!("COERCIBILITY(MAX({}))", MARIADB.quote(&column.name))).join(", ");
+    let sql = format!("SELECT {ranks} FROM {} WHERE FALSE", MARIADB.table_name(view));
+    // The user may have the right to read only some of them.
+    let ranks = match link.query(Purpose::Catalog, sql).await {
+        Err(Error::Refused { .. }) => Vec::new(),
+        other => other?,
+    };
+    for (n, column) in texts.into_iter().enumerate() {
+        if ranks.first().is_none_or(|ranks| ranks.text(n) != STORED) {
+            (column.compares.lookup, column.family) = (None, None);
+        }
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -239,7 +289,8 @@ impl Catalog for MysqlCatalog {
                 .await?;
             let keys = || keys.iter().filter(|key| is_exactly(key, &found));
             let column = |row: &Row| {
-                let mut column = self.column(row.text(3), row.text(4), row.number(5)).named(row.text(2), row.text(3));
+                let mut column =
+                    self.column(row.text(3), row.text(4), row.text(7), row.number(5)).named(row.text(2), row.text(3));
                 // A view's quotient is compared and summed with more places than it is read with.
                 if let DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) = column.data_type
                     && quotient_places.is_some_and(|least| scale >= least.max(1))
@@ -252,7 +303,10 @@ impl Catalog for MysqlCatalog {
                 let family = charset.map(|charset| format!("{charset} {}", row.text(7)));
                 Column { nullable: row.text(6) == "YES" || column.data_type.is_temporal(), indexed, family, ..column }
             };
-            let columns: Vec<Column> = columns.iter().filter(|row| is_exactly(row, &found)).map(column).collect();
+            let mut columns: Vec<Column> = columns.iter().filter(|row| is_exactly(row, &found)).map(column).collect();
+            if quotient_places.is_some() {
+                drop_unsound_lookups(link, &found, &mut columns).await?;
+            }
             let position = |key: &Row| columns.iter().position(|column| column.name == key.text(2));
             let primary_key = keys().filter(|key| key.text(4) == "PRIMARY").filter_map(position).collect();
             tables.push(Table { primary_key, ..Table::new(found.clone(), columns) });
