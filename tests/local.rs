@@ -166,6 +166,14 @@ fn sql_past_the_limits_is_refused() {
     for form in ["CAST({} BETWEEN k AND 2 AS int)", "coalesce(abs({}), k)", "CAST({} = k AS int)", "nvl2({}, 1, k)"] {
         client.fails(&format!("SELECT {} FROM generate_series(1, 2) g(k)", nested(form)), &["limit", "tests"]);
     }
+    for form in [
+        "1 = ANY (ARRAY[{}])",
+        "({}, 1) IN ((1, 1), (2, 2))",
+        "({}, 1) < (1, 2)",
+        "({}) || '' LIKE ANY (ARRAY['a', 'b'])",
+    ] {
+        client.fails(&format!("SELECT {} FROM generate_series(1, 2) g(k)", nested(form)), &["limit", "repeat"]);
+    }
     let layers =
         format!("{}FROM generate_series(1, 2) g(n){}", "SELECT n + n AS n FROM (".repeat(40), ") x".repeat(40));
     client.fails(&format!("FROM ({layers}) x WHERE n > 2"), &["limit", "repeated"]);

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
@@ -19,8 +19,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::scan::RemoteScanExec;
 use super::strategy::Job;
-use crate::batches::relabel;
 use crate::batches::spool::SpoolWriter;
+use crate::batches::{own_bytes, relabel, sliced};
 use crate::planner::remote_scan::recorded_rows;
 use crate::run::reader::{Lease, Reader};
 use crate::{Error, Result};
@@ -188,9 +188,8 @@ impl Worker {
             })?;
             scan.report.lock().rows += batch.num_rows();
             delivery.exec.run.count_remote_rows(batch.num_rows())?;
-            let batch = relabel(&keep(batch)?, scan.schema.inner())?;
-            for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
-                self.pass_on(batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)), &scan.reader).await?;
+            for batch in sliced(relabel(&keep(batch)?, scan.schema.inner())?, BATCH_ROWS) {
+                self.pass_on(batch, &scan.reader).await?;
             }
         }
         Ok(())
@@ -198,8 +197,7 @@ impl Worker {
 
     /// Waits for room. Says whether the rows still have a reader.
     async fn queue(&self, batch: &RecordBatch) -> bool {
-        let bytes = batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok());
-        let wanted = u32::try_from(bytes.sum::<usize>() >> 20).unwrap_or(u32::MAX).clamp(1, QUEUED_BATCHES);
+        let wanted = u32::try_from(own_bytes(batch) >> 20).unwrap_or(u32::MAX).clamp(1, QUEUED_BATCHES);
         let places = Arc::clone(&self.delivery.places).acquire_many_owned(wanted).await;
         places.is_ok_and(|places| self.sender.send(Message::Rows(batch.clone(), places)).is_ok())
     }

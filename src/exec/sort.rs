@@ -20,7 +20,7 @@ use itertools::Itertools;
 use super::substitute::Substitute;
 use crate::batches::leaf::{Batches, Plan, resumed};
 use crate::batches::spool::free_memory;
-use crate::batches::{blocking, evaluated};
+use crate::batches::{blocking, evaluated, sliced};
 
 /// An entry is this many bytes of a row's key, above the four of its number.
 const PACKED_BYTES: usize = 12;
@@ -128,8 +128,8 @@ async fn sorted(stock: SortExec, mut input: Batches, context: Arc<TaskContext>) 
     let budget = free_memory(&context) / (4 * stock.input().output_partitioning().partition_count());
     let (mut batches, mut keys) = (Vec::new(), Vec::new());
     while let Some(whole) = input.try_next().await? {
-        let (rows, mut bytes) = (whole.num_rows(), counter.count_batch(&whole));
-        for batch in (0..rows).step_by(BATCH_ROWS).map(|start| whole.slice(start, BATCH_ROWS.min(rows - start))) {
+        let mut bytes = counter.count_batch(&whole);
+        for batch in sliced(whole, BATCH_ROWS) {
             let own = converter.convert_columns(&evaluated(stock.expr().iter().map(|key| &key.expr), &batch)?)?;
             bytes += own.size() + batch.num_rows() * size_of::<u128>();
             keys.push(own);

@@ -14,21 +14,25 @@ use datafusion::execution::SessionState;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::properties::{DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, WriterProperties};
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::write::{Failure, Sink};
 use crate::Error;
+use crate::batches::own_bytes;
 
 /// A row group is ended at this size or at this many rows, which bounds the writer's memory.
 const GROUP_BYTES: usize = 8 << 20;
 const GROUP_ROWS: usize = 1 << 18;
 /// Each group's columns try a dictionary anew, until it is this large.
 const DICTIONARY_BYTES: usize = 128 << 10;
-/// So many values are worth starting a thread for.
-const VALUES_PER_THREAD: usize = 16 << 10;
+/// The most of all columns' dictionaries together, and of the values in their open pages.
+const ALL_DICTIONARY_BYTES: usize = 2 << 20;
+const ALL_PAGE_VALUES: usize = 1 << 20;
+/// So many bytes are gathered and then encoded side by side, which makes starting threads worthwhile.
+const GATHERED_BYTES: usize = 2 << 20;
 
 pub(super) async fn open(
     paths: &[PathBuf],
@@ -58,6 +62,8 @@ pub(super) struct ParquetWriter {
     /// Those of the open row group, and its rows.
     columns: Vec<ArrowColumnWriter>,
     rows: usize,
+    gathered: Vec<RecordBatch>,
+    gathered_bytes: usize,
     threads: usize,
 }
 
@@ -70,13 +76,16 @@ impl ParquetWriter {
             )
             .into());
         }
+        let width = schema.fields().len().max(1);
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
-            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES.min(ALL_DICTIONARY_BYTES / width))
+            .set_data_page_row_count_limit(DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT.min(ALL_PAGE_VALUES.div_ceil(width)))
             .build();
         let (file, factory) =
             ArrowWriter::try_new(out, Arc::clone(schema), Some(properties))?.into_serialized_writer()?;
-        Ok(Self { file, factory, schema: Arc::clone(schema), columns: Vec::new(), rows: 0, threads })
+        let (columns, rows, gathered, gathered_bytes) = Default::default();
+        Ok(Self { file, factory, schema: Arc::clone(schema), columns, rows, gathered, gathered_bytes, threads })
     }
 
     fn end_group(&mut self) -> Result<(), Failure> {
@@ -87,25 +96,31 @@ impl ParquetWriter {
         }
         Ok(())
     }
-}
 
-impl Sink for ParquetWriter {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+    fn encode(&mut self) -> Result<(), Failure> {
         if self.rows == 0 {
             self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
         }
-        let columns = self.schema.fields().iter().zip(batch.columns());
-        let leaves: Vec<_> = columns.map(|(field, values)| compute_leaves(field, values)).flatten_ok().try_collect()?;
-        let threads = (batch.num_rows() * leaves.len() / VALUES_PER_THREAD).min(self.threads).min(leaves.len());
+        let mut leaves = self.columns.iter().map(|_| Vec::new()).collect_vec();
+        for batch in self.gathered.drain(..) {
+            let columns = self.schema.fields().iter().zip(batch.columns());
+            let own = columns.map(|(field, values)| compute_leaves(field, values)).flatten_ok();
+            leaves.iter_mut().zip(own).try_for_each(|(leaves, leaf)| leaf.map(|leaf| leaves.push(leaf)))?;
+            self.rows += batch.num_rows();
+        }
+        let threads =
+            if std::mem::take(&mut self.gathered_bytes) < GATHERED_BYTES { 1 } else { self.threads.min(leaves.len()) };
         let queue = Mutex::new(self.columns.iter_mut().zip(&leaves));
-        let work = || std::iter::from_fn(|| queue.lock().next()).try_for_each(|(column, leaf)| column.write(leaf));
+        let work = || {
+            std::iter::from_fn(|| queue.lock().next())
+                .try_for_each(|(column, leaves)| leaves.iter().try_for_each(|leaf| column.write(leaf)))
+        };
         std::thread::scope(|scope| {
             let others = (1..threads).map(|_| scope.spawn(work)).collect_vec();
             others.into_iter().fold(work(), |outcome, other| {
                 outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             })
         })?;
-        self.rows += batch.num_rows();
         if self.rows >= GROUP_ROWS
             || self.columns.iter().map(ArrowColumnWriter::memory_size).sum::<usize>() >= GROUP_BYTES
         {
@@ -113,8 +128,18 @@ impl Sink for ParquetWriter {
         }
         Ok(())
     }
+}
+
+impl Sink for ParquetWriter {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
+        self.gathered.push(batch.clone());
+        // A batch of few rows may hold on to many more.
+        self.gathered_bytes += own_bytes(batch).max(GATHERED_BYTES / 16);
+        if self.gathered_bytes >= GATHERED_BYTES { self.encode() } else { Ok(()) }
+    }
 
     fn finish(mut self: Box<Self>) -> Result<(), Failure> {
+        self.encode()?;
         self.end_group()?;
         Ok(self.file.into_inner()?.flush()?)
     }

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 use arrow::error::ArrowError;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::DataFusionError;
 use farjoin_connector::ValueText;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::csv::DELIMITERS;
-use crate::batches::blocking;
-use crate::{Result, Rows};
+use crate::batches::{own_bytes, sliced};
+use crate::{Error, Result, Rows};
 
 /// Each holds a batch and its text, and more would wait for the output.
 const MAX_THREADS: usize = 6;
-/// So few values take less time than waking a thread.
-const FEW_VALUES: usize = 2048;
+/// A batch is printed in pieces of about this many of its bytes.
+const PIECE_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TextFormat {
@@ -43,13 +45,15 @@ impl TextFormat {
         let (schema, threads) = (rows.schema(), rows.threads().min(MAX_THREADS));
         let printer = Arc::new(Printer::new(self, &schema, null));
         let mut head = Some(if header { printer.header(&schema) } else { String::new() });
-        let pieces = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).map(move |batch| {
+        let parts = rows.map_ok(|batch| {
+            let rows = batch.num_rows().div_ceil(own_bytes(&batch) / PIECE_BYTES + 1).max(1);
+            stream::iter(sliced(batch, rows).map(Ok::<_, Error>))
+        });
+        let pieces = parts.try_flatten().map(move |part| {
             let printer = Arc::clone(&printer);
             async move {
-                let batch = batch?;
-                let is_small = batch.num_rows() * batch.num_columns() <= FEW_VALUES;
-                let print = move || Ok(Some(printer.rows(&batch)?));
-                if is_small { print() } else { blocking(print).await }
+                let printing = SpawnedTask::spawn(async move { Ok(Some(printer.rows(&part?)?)) });
+                printing.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
             }
         });
         pieces.buffered(threads).chain(stream::iter([Ok(None)])).map_ok(move |piece| {
@@ -159,7 +163,7 @@ impl Printer {
         let values = columns.iter().map(ValueText::new).collect::<Result<Vec<_>, _>>()?;
         let is_text = |own: &DataType| !own.is_numeric() && !own.is_nested() && *own != DataType::Boolean;
         let is_text: Vec<bool> = batch.columns().iter().map(|column| is_text(column.data_type())).collect();
-        let mut text = String::new();
+        let mut text = String::with_capacity(own_bytes(batch));
         for row in 0..batch.num_rows() {
             for (before, values, is_text) in itertools::izip!(&self.before, &values, &is_text) {
                 text.push_str(before);

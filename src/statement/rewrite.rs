@@ -12,7 +12,8 @@ use sqlparser::ast::{
 use super::casts::{self, cast};
 use super::names::{Headings, Spellings, internal_names};
 use super::notation::take;
-use super::walk::{Walker, walk};
+use super::parser::template;
+use super::walk::{Walker, own_expressions, walk};
 use super::{Parameters, clauses, ignored, members, notation, series, shorthands, values, windows};
 use crate::Result;
 
@@ -61,11 +62,24 @@ impl Rewriter<'_> {
         match item {
             SelectItem::ExprWithAlias { alias, .. } => Some(self.spellings.name(alias).text),
             SelectItem::UnnamedExpr(expr) if column_name(expr).is_none() => {
-                Some(cast_name(expr).map_or_else(|| expr.to_string(), |name| self.spellings.name(name).text))
+                Some(cast_name(expr).map_or_else(|| without_subqueries(expr), |name| self.spellings.name(name).text))
             }
             _ => None,
         }
     }
+}
+
+/// An expression as a heading. The tables in its subqueries have lost their names by now.
+fn without_subqueries(expr: &Expr) -> String {
+    let mut expr = expr.clone();
+    own_expressions(&mut expr, &mut |part| {
+        if let Expr::Subquery(rows) | Expr::Exists { subquery: rows, .. } | Expr::InSubquery { subquery: rows, .. } =
+            part
+        {
+            *rows = template("SELECT \"…\"");
+        }
+    });
+    expr.to_string().replace("SELECT \"…\"", "SELECT …")
 }
 
 pub(super) fn column_name(expr: &Expr) -> Option<&Ident> {

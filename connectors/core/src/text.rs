@@ -5,8 +5,8 @@ use std::fmt::Write;
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
-    TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit, TimeUnit, TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -31,6 +31,8 @@ pub struct ValueText<'a> {
 /// The types of most values, which Arrow's formatter writes several times slower.
 enum Common<'a> {
     Text(&'a StringArray),
+    Integer(&'a [i32]),
+    BigInteger(&'a [i64]),
     Decimal(&'a [i128], usize),
     Date(&'a [i32]),
     /// With what follows each.
@@ -41,6 +43,8 @@ impl<'a> Common<'a> {
     fn of(array: &'a ArrayRef) -> Option<Self> {
         Some(match array.data_type() {
             DataType::Utf8 => Self::Text(array.as_string()),
+            DataType::Int32 => Self::Integer(array.as_primitive::<Int32Type>().values()),
+            DataType::Int64 => Self::BigInteger(array.as_primitive::<Int64Type>().values()),
             DataType::Decimal128(_, scale) => {
                 Self::Decimal(array.as_primitive::<Decimal128Type>().values(), usize::try_from(*scale).ok()?)
             }
@@ -60,6 +64,8 @@ impl<'a> Common<'a> {
     fn write(&self, row: usize, out: &mut String) -> Option<()> {
         match *self {
             Self::Text(texts) => out.push_str(texts.value(row)),
+            Self::Integer(values) => out.push_str(itoa::Buffer::new().format(values[row])),
+            Self::BigInteger(values) => out.push_str(itoa::Buffer::new().format(values[row])),
             Self::Decimal(values, scale) => {
                 let mut buffer = itoa::Buffer::new();
                 let digits = buffer.format(u64::try_from(values[row].unsigned_abs()).ok()?);
@@ -114,6 +120,7 @@ impl<'a> ValueText<'a> {
         })
     }
 
+    #[inline]
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }

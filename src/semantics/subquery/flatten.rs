@@ -218,8 +218,8 @@ impl Flattener {
     fn exists(&mut self, rows: Arc<LogicalPlan>, outer: &mut Outer) -> Result<Expr> {
         let is_correlated = !outer_columns(&rows)?.is_empty();
         let rows = LogicalPlanBuilder::from(rows);
-        let [rows] =
-            self.totals(if is_correlated { rows } else { rows.limit(0, Some(1))? }.build()?, [count(lit(1))], outer)?;
+        let one = if is_correlated { rows.project([lit(1)])?.distinct()? } else { rows.limit(0, Some(1))? };
+        let [rows] = self.totals(one.build()?, [count(lit(1))], outer)?;
         Ok(rows.gt(lit(0_i64)).is_true())
     }
 
