@@ -8,7 +8,7 @@ pub(crate) mod spool;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::physical_expr::PhysicalExprRef;
@@ -17,11 +17,6 @@ use datafusion::physical_expr::PhysicalExprRef;
 pub(crate) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> crate::Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), batch.columns().to_vec(), &options)?)
-}
-
-/// The bytes of its own rows, where it is a slice of more.
-pub(crate) fn own_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum()
 }
 
 /// Its rows, at most so many at a time.

@@ -67,17 +67,18 @@ impl Numbers {
         let known = self.entries.take().filter(|(known, _)| Arc::ptr_eq(known, codes.values()));
         let (entries, mut known) =
             known.unwrap_or_else(|| (Arc::clone(codes.values()), vec![UNSEEN; codes.values().len()]));
-        let (codes, mut done) = (&codes.keys().values()[..], 0);
-        // The inner loop calls nothing, and so keeps all in registers.
-        while done < codes.len() {
-            let is_unseen = |(number, code): (&mut usize, &u16)| {
-                *number = known[usize::from(*code)];
-                *number == UNSEEN
-            };
-            done += numbers[done..].iter_mut().zip(&codes[done..]).position(is_unseen).unwrap_or(codes.len() - done);
-            if let Some(code) = codes.get(done).map(|code| usize::from(*code)) {
+        let (codes, mut any) = (codes.keys().values(), 0);
+        // This loop has no branch. Only the first few batches have entries that are new.
+        for (number, code) in numbers.iter_mut().zip(codes) {
+            *number = known.get(usize::from(*code)).copied().unwrap_or(UNSEEN);
+            any |= *number;
+        }
+        for (number, code) in numbers.iter_mut().zip(codes).take(if any == UNSEEN { usize::MAX } else { 0 }) {
+            let code = usize::from(*code);
+            if known[code] == UNSEEN {
                 self.of_texts(&entries.as_string().slice(code, 1), &mut known[code..=code])?;
             }
+            *number = known[code];
         }
         self.entries = Some((entries, known));
         Some(())

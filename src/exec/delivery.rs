@@ -12,7 +12,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
 use farjoin_connector::dialect::Staging;
 use farjoin_connector::query::{Expr, Select};
-use farjoin_connector::{BATCH_ROWS, Layout, Link, Request};
+use farjoin_connector::{BATCH_ROWS, Layout, Link, Request, used_bytes};
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -20,7 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use super::scan::RemoteScanExec;
 use super::strategy::Job;
 use crate::batches::spool::SpoolWriter;
-use crate::batches::{own_bytes, relabel, sliced};
+use crate::batches::{relabel, sliced};
 use crate::planner::remote_scan::recorded_rows;
 use crate::run::reader::{Lease, Reader};
 use crate::{Error, Result};
@@ -197,7 +197,7 @@ impl Worker {
 
     /// Waits for room. Says whether the rows still have a reader.
     async fn queue(&self, batch: &RecordBatch) -> bool {
-        let wanted = u32::try_from(own_bytes(batch) >> 20).unwrap_or(u32::MAX).clamp(1, QUEUED_BATCHES);
+        let wanted = u32::try_from(used_bytes(batch) >> 20).unwrap_or(u32::MAX).clamp(1, QUEUED_BATCHES);
         let places = Arc::clone(&self.delivery.places).acquire_many_owned(wanted).await;
         places.is_ok_and(|places| self.sender.send(Message::Rows(batch.clone(), places)).is_ok())
     }

@@ -16,12 +16,12 @@ use datafusion::parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupW
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::{DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, WriterProperties};
 use datafusion::parquet::file::writer::SerializedFileWriter;
+use farjoin_connector::used_bytes;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::write::{Failure, Sink};
 use crate::Error;
-use crate::batches::own_bytes;
 
 /// A row group is ended at this size or at this many rows, which bounds the writer's memory.
 const GROUP_BYTES: usize = 8 << 20;
@@ -134,7 +134,7 @@ impl Sink for ParquetWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<(), Failure> {
         self.gathered.push(batch.clone());
         // A batch of few rows may hold on to many more.
-        self.gathered_bytes += own_bytes(batch).max(GATHERED_BYTES / 16);
+        self.gathered_bytes += used_bytes(batch).max(GATHERED_BYTES / 16);
         if self.gathered_bytes >= GATHERED_BYTES { self.encode() } else { Ok(()) }
     }
 

@@ -7,11 +7,11 @@ use arrow::datatypes::{DataType, Schema};
 use arrow::error::ArrowError;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::DataFusionError;
-use farjoin_connector::ValueText;
+use farjoin_connector::{ValueText, used_bytes};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::csv::DELIMITERS;
-use crate::batches::{own_bytes, sliced};
+use crate::batches::sliced;
 use crate::{Error, Result, Rows};
 
 /// Each holds a batch and its text, and more would wait for the output.
@@ -46,7 +46,7 @@ impl TextFormat {
         let printer = Arc::new(Printer::new(self, &schema, null));
         let mut head = Some(if header { printer.header(&schema) } else { String::new() });
         let parts = rows.map_ok(|batch| {
-            let rows = batch.num_rows().div_ceil(own_bytes(&batch) / PIECE_BYTES + 1).max(1);
+            let rows = batch.num_rows().div_ceil(used_bytes(&batch) / PIECE_BYTES + 1).max(1);
             stream::iter(sliced(batch, rows).map(Ok::<_, Error>))
         });
         let pieces = parts.try_flatten().map(move |part| {
@@ -163,7 +163,7 @@ impl Printer {
         let values = columns.iter().map(ValueText::new).collect::<Result<Vec<_>, _>>()?;
         let is_text = |own: &DataType| !own.is_numeric() && !own.is_nested() && *own != DataType::Boolean;
         let is_text: Vec<bool> = batch.columns().iter().map(|column| is_text(column.data_type())).collect();
-        let mut text = String::with_capacity(own_bytes(batch));
+        let mut text = String::with_capacity(used_bytes(batch));
         for row in 0..batch.num_rows() {
             for (before, values, is_text) in itertools::izip!(&self.before, &values, &is_text) {
                 text.push_str(before);

@@ -239,6 +239,20 @@ impl Totals {
         if wrapped { Err(overflow().into()) } else { Ok(()) }
     }
 
+    /// The usual case, in a loop that has little else to do.
+    fn add_narrow(&mut self, values: &[impl Copy + Into<i128>], groups: &[usize], total: usize) -> Result<()> {
+        self.groups.resize(total, Group::default());
+        let all = &mut self.groups[..];
+        for (value, group) in values.iter().zip(groups) {
+            let group = &mut all[*group];
+            match group.low.checked_add((*value).into()) {
+                Some(sum) => (group.low, group.count) = (sum, group.count + 1),
+                None => group.add(i256::from_i128((*value).into()), 1).ok_or_else(overflow)?,
+            }
+        }
+        Ok(())
+    }
+
     fn arrays(&self, groups: &[Group]) -> [ArrayRef; 2] {
         let sums: Decimal256Array = groups.iter().map(|group| (group.count > 0).then_some(group.sum())).collect();
         [
@@ -284,6 +298,14 @@ impl GroupsAccumulator for Totals {
         filter: Option<&BooleanArray>,
         total: usize,
     ) -> Result<()> {
+        match values[0].data_type() {
+            _ if filter.is_some() || values[0].null_count() > 0 => {}
+            DataType::Int64 => return self.add_narrow(values[0].as_primitive::<Int64Type>().values(), groups, total),
+            DataType::Decimal128(..) => {
+                return self.add_narrow(values[0].as_primitive::<Decimal128Type>().values(), groups, total);
+            }
+            _ => {}
+        }
         self.add(&values[0], filter, total, |row| (groups[row], 1))
     }
 

@@ -23,7 +23,7 @@ use itertools::Itertools;
 use super::segment::Segment;
 use super::{Folder, Keys};
 use crate::batches::spool::SpoolWriter;
-use crate::batches::{blocking, evaluated, grace};
+use crate::batches::{blocking, evaluated, grace, sliced};
 use crate::{Error, Result};
 
 pub(super) const MAX_RUN_BYTES: usize = 64 << 20;
@@ -199,11 +199,7 @@ impl Loader {
 /// Merges small batches and cuts large ones.
 fn as_they_come(run: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
     let mut merged = BatchCoalescer::new(run[0].schema(), BATCH_ROWS).with_biggest_coalesce_batch_size(Some(FEW_ROWS));
-    for batch in &run {
-        for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
-            merged.push_batch(batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start)))?;
-        }
-    }
+    run.into_iter().flat_map(|batch| sliced(batch, BATCH_ROWS)).try_for_each(|batch| merged.push_batch(batch))?;
     merged.finish_buffered_batch()?;
     Ok(std::iter::from_fn(|| merged.next_completed_batch()).collect())
 }

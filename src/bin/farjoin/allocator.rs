@@ -1,7 +1,7 @@
 //! mimalloc, except for blocks of the size of a batch's column.
 //!
 //! mimalloc gives each size between 84 and 512 KiB pages of 4 MiB, in each thread. Filtered or compressed
-//! columns come in all of those sizes, so an export with 50 MB in use would hold 300 MB of nearly empty pages.
+//! columns come in all of those sizes, so an export with 50 MB in use would hold 150 MB of nearly empty pages.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
