@@ -224,6 +224,18 @@ fn no_json_number_is_changed() {
 }
 
 #[test]
+fn json_floats_stay_floats_however_they_were_printed() {
+    let rows = [
+        ("0.10000000000000001", "0E-8"),
+        ("1.0000076293945312", "1.00000000000000000001e-5"),
+        ("1.0000000000000001e-30", "2"),
+    ];
+    let folder = Folder::with("a.jsonl", rows.map(|(f, n)| format!("{{\"f\": {f}, \"n\": [{n}]}}\n")).concat());
+    assert_eq!(folder.run("DESCRIBE '@/a.jsonl'"), "f|double precision; n|numeric[]");
+    assert_eq!(folder.run("SELECT sum(n[1]) FROM '@/a.jsonl'"), "2.0000100000000000000000001");
+}
+
+#[test]
 fn a_workbook_keeps_every_value() {
     let folder = Folder::with("unused", "");
     let rows = "SELECT * FROM (VALUES

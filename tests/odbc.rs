@@ -116,3 +116,15 @@ fn a_views_text_of_another_collation_is_filtered() {
     let sent = source.client("").check("SELECT name FROM src.v WHERE size = 'lo' AND name = 'a'", "a");
     assert!(sent.sql().contains("`name` = 'a'"), "{}", sent.sql());
 }
+
+#[test]
+fn no_option_of_postgresqls_driver_alters_a_value() {
+    let source = Source::new(Kind::OdbcPostgres, "CREATE TABLE t (s text); INSERT INTO t VALUES ('Zoë'), (E'a\\nb')");
+    let options = "LFConversion=1;Protocol=7.4;ConnSettings=set client_encoding=latin1";
+    let client = Client::new(&format!("ATTACH '{};{options}' AS src", source.address()));
+    client.check("SELECT sum(length(s)) FROM src.t WHERE s IN ('Zoë', E'a\\nb')", "6");
+    client.check(
+        "FROM remote_query('src', 'SELECT DATE ''0044-03-15 BC'' a, TIMESTAMP ''infinity'' b, true c, TIMESTAMPTZ ''2024-01-01 00:00+02'' d')",
+        "-0043-03-15|infinity|true|2023-12-31 22:00:00+00",
+    );
+}

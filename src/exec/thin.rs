@@ -31,7 +31,7 @@ use crate::batches::spool::Spool;
 use crate::semantics::cast::widens;
 
 /// Fewer rows than this make few pairs, whatever their keys.
-const FEW_ROWS: usize = 2048;
+const FEW_ROWS: usize = 256;
 /// Thinning pays once a key has about this many rows.
 const ROWS_PER_KEY: usize = 8;
 /// The rows that are kept are passed on at this size.
@@ -70,20 +70,23 @@ fn compared_column(filter: &JoinFilter, side: JoinSide) -> Option<usize> {
     own.downcast_ref::<Column>().filter(|_| is_ordered).map(|column| origin(column).index)
 }
 
-/// Whether these rows have many to a key, by the first of them.
+/// Whether these rows have many to a key. The keys are counted by those whose hashes are lowest.
 pub(super) fn is_crowded(rows: &Arc<Spool>, keys: &[PhysicalExprRef]) -> Result<bool> {
-    let (mut distinct, mut seen) = (HashSet::<u64, RandomState>::default(), 0);
-    for batch in rows.batches().take_while(|_| rows.rows >= FEW_ROWS) {
+    if rows.rows < FEW_ROWS {
+        return Ok(false);
+    }
+    let (mut sample, one_in) = (HashSet::<u64, RandomState>::default(), rows.rows / FEW_ROWS);
+    let highest = u64::MAX / one_in as u64;
+    for batch in rows.batches() {
         let batch = batch?;
         let mut hashes = vec![0; batch.num_rows()];
         create_hashes(&evaluated(keys, &batch)?, &RandomState::default(), &mut hashes)?;
-        distinct.extend(hashes);
-        seen += batch.num_rows();
-        if seen >= FEW_ROWS {
-            break;
+        sample.extend(hashes.into_iter().filter(|hash| *hash <= highest));
+        if sample.len() * one_in * ROWS_PER_KEY >= rows.rows {
+            return Ok(false);
         }
     }
-    Ok(distinct.len() * ROWS_PER_KEY < seen)
+    Ok(true)
 }
 
 /// A join with no keys has all its rows under one.

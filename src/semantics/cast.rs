@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use farjoin_connector::ValueText;
-use farjoin_connector::values::{MICROS_PER_DAY, NUMERIC, TIME, TIMESTAMP, parse_timestamp};
+use farjoin_connector::values::{MICROS_PER_DAY, NUMERIC, TIME, TIMESTAMP, UTC, parse_timestamp};
 
 use super::decimal::Digits;
 use super::temporal::Clock;
@@ -266,7 +266,9 @@ fn convert_moments(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowEr
         _ => {
             let parse = |text: &str| {
                 let text = text.trim();
-                if let Some((wall, Ok(zone))) = text.rsplit_once(' ').map(|(wall, zone)| (wall, zone.parse()))
+                // To PostgreSQL a name such as CET is one offset all year.
+                if let Some((wall, zone)) = text.rsplit_once(' ').filter(|(_, zone)| zone.contains('/') || *zone == UTC)
+                    && let Ok(zone) = zone.parse()
                     && let Some(wall) = parse_timestamp(wall).and_then(DateTime::from_timestamp_micros)
                 {
                     let zone = Some(zone).filter(|_| matches!(to, DataType::Timestamp(_, Some(_))));

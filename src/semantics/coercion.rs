@@ -203,7 +203,10 @@ fn unify(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 }
             }
         }
-        Expr::BinaryExpr(binary) if binary.op.negate().is_some() => meet(vec![&mut binary.left, &mut binary.right])?,
+        Expr::BinaryExpr(binary) if binary.op.negate().is_some() => {
+            library::keep_places(&mut binary.left);
+            meet(vec![&mut binary.left, &mut binary.right])?
+        }
         // The SQL planner could not tell the operands' types, as of a column that NATURAL JOIN merged.
         Expr::BinaryExpr(binary)
             if let Some(operation) = Operation::of_operator(binary.op)

@@ -4,6 +4,7 @@
 //! one. They are replaced wherever they can arise or come in, which leaves comparisons as the planner knows them.
 
 use std::fmt::{Display, LowerExp};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
@@ -48,7 +49,9 @@ const UNSIGNED_ZERO: &str = "unsigned zero";
 /// Sorts, windows and DISTINCT go by the bits, so their keys lose the sign of a zero.
 pub(super) fn unsign<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Result<()> {
     for key in keys {
-        if key.get_type(schema)?.is_floating() && as_written(key) == key {
+        if key.get_type(schema)?.is_floating()
+            && !matches!(key, Expr::ScalarFunction(call) if call.name() == UNSIGNED_ZERO)
+        {
             let unsigned = function(UNSIGNED_ZERO, Returns::Same, |values| Ok(normalize_float_zero(&values[0])));
             *key = unsigned.call(vec![std::mem::take(key)]);
         }
@@ -59,14 +62,6 @@ pub(super) fn unsign<'a>(keys: impl IntoIterator<Item = &'a mut Expr>, schema: &
 /// Rows that tie on the last key may come in any order.
 pub(super) fn mend_order(keys: &mut [SortExpr], schema: &DFSchema) -> Result<()> {
     unsign(keys.iter_mut().rev().skip(1).map(|key| &mut key.expr), schema)
-}
-
-/// A key for a source, where the two zeros are equal anyway.
-fn as_written(key: &Expr) -> &Expr {
-    match key {
-        Expr::ScalarFunction(call) if call.name() == UNSIGNED_ZERO => &call.args[0],
-        other => other,
-    }
 }
 
 /// Mends one expression whose parts have their types.
@@ -93,12 +88,26 @@ pub(super) fn mend(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// As PostgreSQL casts them: `1` and `1e+15`, where results show `1.0` and `1000000000000000.0`.
 pub(super) fn as_text(floats: &ArrayRef) -> Result<StringArray, ArrowError> {
-    fn written(float: impl Float + Display + LowerExp, plain_digits: i32) -> String {
-        let scientific = format!("{float:e}");
-        match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse().ok()?))) {
-            Some((digits, power)) if !(-4..plain_digits).contains(&power) => format!("{digits}e{power:+03}"),
-            None if float.is_infinite() => scientific.replace("inf", "Infinity"),
-            _ => float.to_string(),
+    fn written<T: Float + Display + LowerExp + FromStr>(float: T, plain_digits: i32) -> String {
+        let parts = |text: String| {
+            text.split_once('e').and_then(|(digits, power)| Some((digits.to_owned(), power.parse().ok()?)))
+        };
+        let Some((shortest, power)): Option<(_, i32)> = parts(format!("{float:e}")) else {
+            return float.to_string().replace("inf", "Infinity");
+        };
+        // Of two shortest spellings that are equally near, Rust gives the greater and PostgreSQL the even one.
+        let places = shortest.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        let is_plain = (-4..plain_digits).contains(&power);
+        let even = match is_plain {
+            true => format!("{float:.0$}", places.saturating_add_signed(-(power as isize))),
+            false => format!("{float:.places$e}"),
+        };
+        match (is_plain, even.parse().is_ok_and(|own: T| own == float)) {
+            (true, true) => even,
+            (true, false) => float.to_string(),
+            (false, fits) => {
+                format!("{}e{power:+03}", parts(even).filter(|_| fits).map_or(shortest, |(digits, _)| digits))
+            }
         }
     }
     Ok(match floats.as_primitive_opt::<Float64Type>() {

@@ -11,6 +11,14 @@ use super::walk::{Walker, own_expressions, walk};
 use crate::semantics::once::with_table_mark;
 use crate::{Error, Reason, Result};
 
+/// There is none of a wildcard.
+fn value_of(item: &SelectItem) -> Option<&Expr> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    }
+}
+
 /// `DISTINCT ON (1)` and `ROLLUP (1)` mean the first column.
 pub(super) fn resolve_positions(select: &mut Select) -> Result<()> {
     let mut keys = Vec::new();
@@ -27,10 +35,7 @@ pub(super) fn resolve_positions(select: &mut Select) -> Result<()> {
     for key in keys {
         let Expr::Value(position) = &*key else { continue };
         let Value::Number(position, _) = &position.value else { continue };
-        let items = select.projection.iter().map_while(|item| match item {
-            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-            _ => None,
-        });
+        let items = select.projection.iter().map_while(value_of);
         let found = position.parse().ok().and_then(|position: usize| items.clone().nth(position.checked_sub(1)?));
         *key = found
             .cloned()
@@ -97,6 +102,14 @@ pub(super) fn resolve_order(query: &mut Query) {
         return;
     };
     for (n, OrderByExpr { expr: key, .. }) in keys.iter_mut().enumerate() {
+        // Under DISTINCT, DataFusion does not find a cast among the output columns, but it knows their positions.
+        let mut written = select.projection.iter().map_while(value_of);
+        if let Some(position) = written.position(|value| value == key)
+            && matches!(select.distinct, Some(Distinct::Distinct))
+            && !matches!(key, Expr::Identifier(_) | Expr::Value(_))
+        {
+            *key = Expr::value(Value::Number((position + 1).to_string(), false));
+        }
         if !select.projection.iter().any(|item| reads_hidden(key, item)) {
             continue;
         }

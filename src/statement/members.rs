@@ -45,7 +45,7 @@ fn matching(parts: Vec<Expr>, rows: &mut Box<Query>) -> Box<Query> {
 
 /// For the tests that are left.
 pub(super) fn refuse(test: &Expr) -> Result<()> {
-    let advice = "not supported: (a, b) IN (SELECT …) under NOT or outside WHERE; write it with EXISTS or NOT EXISTS";
+    let advice = "not supported: (a, b) IN, ANY or ALL (SELECT …), unless it is a plain IN in WHERE; write it with EXISTS or NOT EXISTS";
     match test {
         Expr::InSubquery { expr, .. } | Expr::AnyOp { left: expr, .. } | Expr::AllOp { left: expr, .. }
             if matches!(**expr, Expr::Tuple(_)) =>

@@ -92,7 +92,7 @@ pub(super) fn column_name(expr: &Expr) -> Option<&Ident> {
 
 /// A cast of a column has that column's name.
 pub(super) fn cast_name(mut inner: &Expr) -> Option<&Ident> {
-    while let Expr::Cast { expr, .. } | Expr::Nested(expr) = inner {
+    while let Expr::Cast { expr, .. } | Expr::Collate { expr, .. } | Expr::Nested(expr) = inner {
         inner = expr;
     }
     column_name(inner)

@@ -49,7 +49,12 @@ fn temporal_type(expr: &Expr) -> Option<(u8, DataType)> {
 /// Text in a column of dates or the like is read as one of them.
 pub(super) fn spread_temporal_types(values: &mut Values) {
     let typed = values.rows.iter().flat_map(|row| row.content.iter().map(temporal_type).enumerate());
-    let types = typed.filter_map(|(n, own)| Some((n, own?))).into_grouping_map().max_by_key(|_, (rank, _)| *rank);
+    let mut types = typed.filter_map(|(n, own)| Some((n, own?))).into_grouping_map().max_by_key(|_, (rank, _)| *rank);
+    // A cell that is computed may have a wider type.
+    let is_computed = |cell: &Expr| !matches!(cell, Expr::Value(_)) && temporal_type(cell).is_none();
+    for n in values.rows.iter().flat_map(|row| row.content.iter().positions(is_computed)) {
+        types.remove(&n);
+    }
     for (n, cell) in values.rows.iter_mut().flat_map(|row| row.content.iter_mut().enumerate()) {
         if let (Some((_, data_type)), Expr::Value(text)) = (types.get(&n), &*cell)
             && matches!(text.value, Value::SingleQuotedString(_))

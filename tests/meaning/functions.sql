@@ -91,3 +91,6 @@ SELECT a + 1, c, count(*) FROM u GROUP BY ROLLUP (1, 2);
 SELECT CAST(ts AS date) - '2020-01-01', ts + '1 day', '1 hour' + ts, ts - '2020-01-01', date(ts), ts + INTERVAL '1 month - 1 day' FROM t;
 SELECT extract(epoch FROM TIMESTAMPTZ '2024-07-01 00:00 UTC'), extract(epoch FROM CAST('2024-07-01 00:00 Europe/Paris' AS timestamptz)), timezone('Asia/Tokyo', TIMESTAMPTZ '2024-07-01 00:00 +02');
 SELECT s FROM t WHERE s ILIKE ANY (ARRAY['A_', 'x%']) OR s NOT LIKE ALL (ARRAY['a%', 'b%']) ORDER BY s COLLATE "C";
+SELECT DISTINCT rank() OVER (ORDER BY a), CAST(a + 1 AS bigint) FROM t ORDER BY rank() OVER (ORDER BY a), CAST(a + 1 AS bigint);
+SELECT 'is ' || x, 'is ' || x * 1048576 * 1048576 * 1048576, 'is ' || -x * 100, 'is ' || x / 1024 FROM (SELECT 1 + CAST(a AS double precision) / 131072 AS x FROM n) q;
+SELECT q.s FROM (SELECT s COLLATE "C" FROM t WHERE floor(d) = 1 OR floor(d) < -1) q;

@@ -48,3 +48,7 @@ SELECT a, c, CAST(c <= ANY (SELECT a FROM n) AS int), CAST(c <= ANY (SELECT a FR
 SELECT a, c, CAST(c <> ANY (SELECT a FROM n) AS int), CAST(c <> ANY (SELECT a FROM u v) AS int), CAST(c <> ANY (SELECT a FROM e) AS int), CAST(c <> ANY (SELECT b FROM t WHERE t.a = u.a) AS int) FROM u;
 SELECT a, c, CAST(c = ALL (SELECT a FROM n) AS int), CAST(c = ALL (SELECT a FROM u v) AS int), CAST(c = ALL (SELECT a FROM e) AS int), CAST(c = ALL (SELECT b FROM t WHERE t.a = u.a) AS int) FROM u;
 SELECT b FROM t WHERE f >= ALL (SELECT f FROM t WHERE f IS NOT NULL) OR f = ALL (SELECT x FROM f WHERE s IS NULL);
+SELECT count(*) FROM t WHERE s ~ ANY (SELECT column1 FROM (VALUES ('0'), ('ab'), ('c')) v);
+SELECT c FROM n WHERE 1 / c > ALL (SELECT a FROM e);
+WITH RECURSIVE r(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM r WHERE k < ANY (SELECT a FROM n WHERE a > r.k) AND k <= ANY (SELECT a FROM u)) SELECT count(*) FROM r;
+SELECT a, CAST(EXISTS (SELECT 1 FROM u WHERE u.a = t.a AND u.c > t.b) AS int) FROM t;

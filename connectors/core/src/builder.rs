@@ -7,6 +7,7 @@ use arrow::array::{
     ArrayRef, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder, Decimal256Builder, Float32Builder,
     Float64Builder, Int64Builder, RecordBatch, RecordBatchOptions, StringBuilder, UInt64Builder,
 };
+use arrow::compute::kernels::cast::num_cast;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, SchemaRef, i256};
 
@@ -104,6 +105,9 @@ impl Values {
                 // Digits that are too great would be read as infinity.
                 let fits = |x: &f32| x.is_finite() || !digits.iter().any(u8::is_ascii_digit);
                 values.append_value(parsed(digits).filter(fits)?)
+            }
+            (Self::Float32(values), Cell::Float(x)) => {
+                values.append_value(num_cast::<_, f32>(x).filter(|own| own.is_finite() == x.is_finite())?)
             }
             (Self::Float64(values), Cell::Float(x)) => values.append_value(x),
             (Self::Float64(values), Cell::Integer(n)) if n.unsigned_abs() <= 1 << 53 => values.append_value(n as f64),

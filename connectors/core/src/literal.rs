@@ -35,6 +35,10 @@ impl Dialect {
                 micros => DateTime::from_timestamp_micros(micros).is_some_and(|at| (1..=9999).contains(&at.year())),
             },
             DataType::Time64(TimeUnit::Microsecond) => (0..MICROS_PER_DAY).contains(&micros(values, row)),
+            DataType::Decimal256(..) if *domain == Domain::ShortNumbers => {
+                let digits = values.as_primitive::<Decimal256Type>().value(row).to_string();
+                digits.trim_matches(['-', '0']).len() <= 18
+            }
             DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale) => *scale >= 0,
             other => other.is_integer() || matches!(other, DataType::Boolean | DataType::Binary),
         };
@@ -43,7 +47,7 @@ impl Dialect {
 
     fn fit_text(&self, text: &str, domain: &Domain) -> Fit {
         let present = match domain {
-            Domain::Any | Domain::Ascii => true,
+            Domain::Any | Domain::Ascii | Domain::ShortNumbers => true,
             Domain::Unpadded => !text.ends_with(' '),
             Domain::Labels(labels) => labels.iter().any(|label| label == text),
             Domain::Uuid => {

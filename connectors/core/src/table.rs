@@ -163,13 +163,15 @@ pub enum Precision {
     Superset,
 }
 
-/// The text values of a column.
+/// The values of a column.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Domain {
     Any,
     /// Any, but only ASCII survives the trip to the source. Even so, `?` stands for what could not be read, and
     /// Japanese encodings have other bytes for `\` and `~`.
     Ascii,
+    /// Any number, but the source may round a constant of over 18 digits.
+    ShortNumbers,
     /// None ends in a blank.
     Unpadded,
     /// Lower-case, hyphenated uuids.

@@ -4,7 +4,7 @@
 use std::ffi::CString;
 
 use odbc_api::handles::{AsStatementRef, SqlResult, Statement, StatementImpl, StatementRef};
-use odbc_api::{CursorImpl, Error, Preallocated, Prepared, ResultSetMetadata, sys};
+use odbc_api::{CursorImpl, Error, Preallocated, Prepared, sys};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Calls {
@@ -89,18 +89,26 @@ impl Calls {
         call_wide(sys::SQLPrepareW, "SQLPrepareW", &prepared.as_stmt_ref(), sql).map(|()| prepared)
     }
 
-    pub fn column_name(self, result: &mut impl ResultSetMetadata, column: u16) -> Result<String, Error> {
-        const BYTES: i16 = 2048;
-        if self == Self::Narrow {
-            return result.col_name(column);
+    /// Virtuoso's driver overruns its stack if it is asked for the name as an attribute.
+    pub fn column_name(self, result: &mut impl AsStatementRef, column: u16) -> Result<String, Error> {
+        const UNITS: i16 = 1024;
+        let statement = result.as_stmt_ref();
+        macro_rules! name {
+            ($call:ident) => {{
+                let (mut name, mut length, mut size, mut places) = ([0; UNITS as usize], 0, 0, 0);
+                let (mut kind, mut nulls) = (sys::SqlDataType::UNKNOWN_TYPE, sys::Nullability::UNKNOWN);
+                // SAFETY: the statement is alive, and `name` has the length that is passed.
+                let code = unsafe {
+                    let (handle, to) = (statement.as_sys(), name.as_mut_ptr());
+                    sys::$call(handle, column, to, UNITS, &mut length, &mut kind, &mut size, &mut places, &mut nulls)
+                };
+                checked(code, stringify!($call), &statement)?;
+                name.into_iter().take_while(|unit| *unit != 0).collect::<Vec<_>>()
+            }};
         }
-        let (statement, mut name, mut length) = (result.as_stmt_ref(), [0_u16; BYTES as usize / 2], 0);
-        // SAFETY: the statement is alive, and `name` has the size that is passed.
-        let code = unsafe {
-            let (handle, to) = (statement.as_sys(), name.as_mut_ptr().cast());
-            sys::SQLColAttributeW(handle, column, sys::Desc::Name, to, BYTES, &raw mut length, std::ptr::null_mut())
-        };
-        checked(code, "SQLColAttributeW", &statement)?;
-        Ok(String::from_utf16_lossy(name.split(|unit| *unit == 0).next().unwrap_or_default()))
+        Ok(match self {
+            Self::Narrow => String::from_utf8_lossy(&name!(SQLDescribeCol)).into_owned(),
+            Self::Wide => String::from_utf16_lossy(&name!(SQLDescribeColW)),
+        })
     }
 }

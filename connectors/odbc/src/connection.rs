@@ -12,6 +12,7 @@ use farjoin_connector::{
 };
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
+use itertools::Itertools;
 use odbc_api::handles::{AsStatementRef, Statement, StatementImpl};
 use odbc_api::{ConnectionOptions, Cursor, Preallocated, ResultSetMetadata, sys};
 use parking_lot::Mutex;
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 use crate::address::Address;
 use crate::calls::{Calls, terminated};
 use crate::profile::{self, Profile, Stop};
-use crate::{describe, failure, fetch, insert, registry};
+use crate::{cursor, describe, failure, fetch, insert, registry};
 
 const LOGIN_SECONDS: u32 = 10;
 /// A request to cancel is lost if it overtakes its statement, so it is repeated this often, this far apart.
@@ -59,7 +60,9 @@ impl Session {
     fn with_statement<T>(&self, work: impl FnOnce(&mut Preallocated<StatementImpl<'_>>) -> Result<T>) -> Result<T> {
         let connection = self.connection.lock();
         let mut statement = connection.preallocate().map_err(failure)?;
-        self.watch(&connection, &mut statement, work)
+        let outcome = self.watch(&connection, &mut statement, work);
+        cursor::free(statement.into_handle());
+        outcome
     }
 
     /// Runs work on a statement, which can be cancelled meanwhile.
@@ -90,7 +93,7 @@ impl Session {
 }
 
 fn text_rows(cursor: impl Cursor) -> Result<Vec<Row>> {
-    let mut cursor = crate::cursor::unclosed(cursor);
+    let mut cursor = cursor::unclosed(cursor);
     let width = u16::try_from(cursor.num_result_cols().map_err(failure)?).unwrap_or_default();
     let (mut rows, mut value) = (Vec::new(), Vec::new());
     while let Some(mut row) = cursor.next_row().map_err(failure)? {
@@ -190,8 +193,10 @@ impl Connection for OdbcConnection {
                 let connection = session.connection.lock();
                 let mut statement =
                     session.calls.prepare(&connection, &load.insert(profile.dialect)).map_err(failure)?;
-                session
-                    .watch(&connection, &mut statement, |statement| insert::insert(statement, &load, &batch, &profile))
+                let insert = |statement: &mut _| insert::insert(statement, &load, &batch, &profile);
+                let outcome = session.watch(&connection, &mut statement, insert);
+                cursor::free(statement.into_handle());
+                outcome
             });
             inserted.await?;
         }
@@ -212,13 +217,23 @@ impl Connection for OdbcConnection {
             })
         });
         // A driver may append to the statement, which a comment at its end would swallow.
-        Ok((columns.await?, sql + "\n"))
+        let (columns, sql) = (columns.await?, sql + "\n");
+        if !profile.prints_queries {
+            return Ok((columns, sql));
+        }
+        let names = (0..columns.len()).map(|n| format!("c{n}")).collect_vec();
+        let printed =
+            columns.iter().zip(&names).map(|(column, name)| (profile.printed)(&column.data_type).fill(&[name]));
+        let sql = format!("SELECT {} FROM ({sql}) q({})", printed.format(", "), names.join(", "));
+        Ok((columns, sql))
     }
 
     async fn tables(&mut self, schema: &str) -> Result<Vec<TableEntry>> {
         let schema = schema.to_owned();
         let rows = self.run(move |session| {
             let catalog = session.connection.lock().current_catalog().unwrap_or_default();
+            // It is cut short if the driver does not tell its length beforehand.
+            let catalog = catalog.split_once('\0').map_or(catalog.clone(), |(start, _)| format!("{start}%"));
             session.with_statement(|statement| {
                 text_rows(statement.tables_cursor(&catalog, &schema, "%", "TABLE,VIEW").map_err(failure)?)
             })

@@ -1,11 +1,16 @@
-//! Leaves closing a cursor to the freeing of its statement. odbc-api panics if closing fails, as it does once the
-//! statement has been cancelled or the link is gone.
+//! Leaves closing a cursor to the freeing of its statement, and frees that. odbc-api panics if either fails, as they
+//! do once the statement has been cancelled or the link is gone.
 
 use std::mem::ManuallyDrop;
 
-use odbc_api::handles::{AnyHandle, SqlResult, Statement};
-use odbc_api::sys::{HStmt, Handle, HandleType};
+use odbc_api::handles::{AnyHandle, SqlResult, Statement, StatementImpl};
+use odbc_api::sys::{HStmt, Handle, HandleType, SQLFreeHandle};
 use odbc_api::{Cursor, CursorImpl};
+
+pub(crate) fn free(statement: StatementImpl<'_>) {
+    // SAFETY: the handle is ours, and is not used again.
+    let _ = unsafe { SQLFreeHandle(HandleType::Stmt, statement.into_sys().as_handle()) };
+}
 
 /// The cursor must only borrow its statement, which would otherwise never be freed.
 pub(crate) fn unclosed<C: Cursor>(mut cursor: C) -> CursorImpl<Unclosed<C>> {

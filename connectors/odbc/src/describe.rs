@@ -1,7 +1,7 @@
 //! Maps the types that a driver reports.
 
 use arrow::datatypes::DataType;
-use farjoin_connector::values::{NUMERIC, TIME, TIMESTAMP, decimal_type};
+use farjoin_connector::values::{NUMERIC, TIME, TIMESTAMP, UTC, decimal_type, timestamp_in};
 use farjoin_connector::{Column, Compares};
 use odbc_api::handles::{AsStatementRef, Statement};
 use odbc_api::{DataType as Odbc, ResultSetMetadata, sys};
@@ -18,6 +18,9 @@ pub(crate) fn columns(
     let column = |n| {
         let (reported, type_name) = (result.col_data_type(n)?, type_name(result, n));
         let data_type = match reported {
+            // PostgreSQL's driver reports these as what would lose a part of them.
+            _ if profile.prints_queries && matches!(&*type_name, "money" | "timetz") => DataType::Utf8,
+            Odbc::Timestamp { .. } if type_name == "timestamptz" => timestamp_in(UTC),
             Odbc::BigInt if result.column_is_unsigned(n)? => DataType::UInt64,
             Odbc::TinyInt | Odbc::SmallInt | Odbc::Integer | Odbc::BigInt => DataType::Int64,
             Odbc::Numeric { precision, scale } | Odbc::Decimal { precision, scale } => match i32::try_from(precision) {

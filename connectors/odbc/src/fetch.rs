@@ -3,10 +3,10 @@
 
 use std::sync::mpsc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use farjoin_connector::{BATCH_BYTES, BATCH_ROWS, BatchBuilder, BatchSender, Cell, Error, Result};
-use odbc_api::Cursor;
 use odbc_api::buffers::{BufferDesc, ColumnarDynBuffer};
+use odbc_api::{Cursor, Nullable};
 
 use crate::cursor::unclosed;
 use crate::failure;
@@ -14,6 +14,26 @@ use crate::profile::{HEX_MARK, Profile};
 
 /// Longer columns are read value by value, as a block of them would be mostly empty.
 const MAX_BOUND_BYTES: usize = 16 << 10;
+
+/// How a value is asked for, where that is not as narrow text or as bytes.
+#[derive(Clone, Copy, PartialEq)]
+enum Lossless {
+    Float,
+    WideText,
+}
+
+fn lossless(reported: odbc_api::DataType, data_type: &DataType, profile: &Profile) -> Option<Lossless> {
+    use odbc_api::DataType::{WChar, WLongVarchar, WVarchar};
+    match (reported, data_type) {
+        _ if profile.text_holds => None,
+        (WChar { .. } | WVarchar { .. } | WLongVarchar { .. }, DataType::Utf8) => Some(Lossless::WideText),
+        _ => data_type.is_floating().then_some(Lossless::Float),
+    }
+}
+
+fn narrowed(units: &[u16], field: &Field) -> Result<String> {
+    String::from_utf16(units).map_err(|_| Error::value(field.name(), "holds text that is not valid UTF-16"))
+}
 
 /// The buffer for a column, if its values are bounded.
 fn buffer(
@@ -31,7 +51,9 @@ fn buffer(
             | odbc_api::DataType::BigInt
     );
     let text = |max_str_len| Some(BufferDesc::Text { max_str_len });
+    let lossless = lossless(reported, data_type, profile);
     Ok(match data_type {
+        _ if lossless == Some(Lossless::Float) => Some(BufferDesc::F64 { nullable: true }),
         // A driver would wrap or round anything else into one.
         _ if data_type.is_signed_integer() && is_integer && profile.typed => Some(BufferDesc::I64 { nullable: true }),
         DataType::Date32 if is_integer && profile.numbers_dates => Some(BufferDesc::I64 { nullable: true }),
@@ -40,8 +62,10 @@ fn buffer(
                 .display_size()
                 .map(usize::from)
                 .filter(|size| profile.sizes_hold && size * 4 <= MAX_BOUND_BYTES);
-            size.and_then(|size| {
-                if *data_type == DataType::Utf8 { text(size * 4) } else { Some(BufferDesc::Binary { max_bytes: size }) }
+            size.and_then(|size| match (data_type, lossless) {
+                (_, Some(_)) => Some(BufferDesc::WText { max_str_len: size * 2 }),
+                (DataType::Utf8, _) => text(size * 4),
+                _ => Some(BufferDesc::Binary { max_bytes: size }),
             })
         }
         _ if !profile.typed => None,
@@ -79,7 +103,7 @@ fn in_blocks(
             let mut builder = BatchBuilder::new(SchemaRef::clone(&schema));
             for block in to_decode {
                 for (column, field) in schema.fields().iter().enumerate() {
-                    decode(&block, column, field.data_type(), &mut builder)?;
+                    decode(&block, column, field, &mut builder)?;
                 }
                 builder.end_rows(block.num_rows())?.map_or(Ok(()), |batch| sender.send(batch))?;
                 let _ = decoded.send(block);
@@ -115,13 +139,20 @@ fn date<'a>(number: i64) -> Cell<'a> {
     }
 }
 
-fn decode(block: &ColumnarDynBuffer, column: usize, data_type: &DataType, builder: &mut BatchBuilder) -> Result<()> {
+fn decode(block: &ColumnarDynBuffer, column: usize, field: &Field, builder: &mut BatchBuilder) -> Result<()> {
     let values = || block.column(column);
     if let Some(mut integers) = values().as_nullable_slice::<i64>() {
-        let cell = if *data_type == DataType::Date32 { date } else { Cell::Integer };
+        let cell = if *field.data_type() == DataType::Date32 { date } else { Cell::Integer };
         integers.try_for_each(|value| builder.push(column, value.copied().map_or(Cell::Null, cell)))
     } else if let Some(texts) = values().as_text() {
         texts.iter().try_for_each(|value| builder.push(column, value.map_or(Cell::Null, Cell::Text)))
+    } else if let Some(mut floats) = values().as_nullable_slice::<f64>() {
+        floats.try_for_each(|value| builder.push(column, value.copied().map_or(Cell::Null, Cell::Float)))
+    } else if let Some(texts) = values().as_wide_text() {
+        texts.iter().try_for_each(|units| {
+            let text = units.map(|units| narrowed(units.as_slice(), field)).transpose()?;
+            builder.push(column, text.as_ref().map_or(Cell::Null, |text| Cell::Text(text.as_bytes())))
+        })
     } else if let Some(bytes) = values().as_binary() {
         bytes.iter().try_for_each(|value| builder.push(column, value.map_or(Cell::Null, Cell::Bytes)))
     } else {
@@ -131,12 +162,29 @@ fn decode(block: &ColumnarDynBuffer, column: usize, data_type: &DataType, builde
 
 fn by_value(mut cursor: impl Cursor, schema: SchemaRef, profile: &Profile, sender: &BatchSender) -> Result<()> {
     let (mut builder, mut value) = (BatchBuilder::new(SchemaRef::clone(&schema)), Vec::with_capacity(256));
+    let ways = (1..).zip(schema.fields()).map(|(number, field)| {
+        cursor.col_data_type(number).map(|reported| lossless(reported, field.data_type(), profile))
+    });
+    let ways = ways.collect::<Result<Vec<_>, _>>().map_err(failure)?;
     while let Some(mut row) = cursor.next_row().map_err(failure)? {
         for ((column, field), number) in schema.fields().iter().enumerate().zip(1..) {
             let is_binary = *field.data_type() == DataType::Binary;
-            let is_there =
-                if is_binary { row.get_binary(number, &mut value) } else { row.get_text(number, &mut value) }
-                    .map_err(failure)?;
+            let is_there = match ways[column] {
+                Some(Lossless::Float) => {
+                    let mut float = Nullable::<f64>::null();
+                    row.get_data(number, &mut float).map_err(failure)?;
+                    builder.push(column, float.into_opt().map_or(Cell::Null, Cell::Float))?;
+                    continue;
+                }
+                Some(Lossless::WideText) => {
+                    let mut units = Vec::with_capacity(256);
+                    let is_there = row.get_wide_text(number, &mut units).map_err(failure)?;
+                    value = narrowed(&units, field)?.into_bytes();
+                    is_there
+                }
+                None if is_binary => row.get_binary(number, &mut value).map_err(failure)?,
+                None => row.get_text(number, &mut value).map_err(failure)?,
+            };
             if let (false, [HEX_MARK, hex @ ..]) = (is_binary, &value[..]) {
                 let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
                 value = hex.chunks(2).map(byte).collect::<Option<_>>().unwrap_or(value);

@@ -15,6 +15,10 @@ pub(crate) struct Profile {
     pub dialect: &'static Dialect,
     /// Has the source print a value itself, so that the driver cannot convert it.
     pub printed: fn(&DataType) -> Form,
+    /// Whether the user's own query can be printed so too. It must keep its order as a subquery.
+    pub prints_queries: bool,
+    /// Whether the driver's narrow text holds all of a wide value, and all of a float's digits.
+    pub text_holds: bool,
     /// Whether a column's reported size bounds its values.
     pub sizes_hold: bool,
     /// Whether an integer column holds nothing else.
@@ -29,7 +33,8 @@ pub(crate) struct Profile {
     pub refusal: Option<&'static str>,
 }
 
-/// How a running statement is stopped. The SQLCancel of MariaDB's and SQLite's drivers frees a result that is still being read.
+/// How a running statement is stopped. The SQLCancel of MariaDB's and SQLite's drivers frees a result that is still being read,
+/// and that of an unknown driver may be no safer.
 #[derive(Clone, Copy)]
 pub(crate) enum Stop {
     Cancel,
@@ -41,26 +46,24 @@ pub(crate) enum Stop {
 
 /// Adds what a driver needs before it connects, by a part of its library's name.
 pub(crate) fn set_attributes(library: &str, address: &mut Address) {
-    let defaults: &[_] = match library.rsplit('/').next().unwrap_or_default().to_lowercase() {
-        // Stream rows, leave values as they are, and put no savepoint around each statement.
-        name if name.contains("psqlodbc") => &[
-            ("UseDeclareFetch", "1"),
-            ("Fetch", "10000"),
-            ("Protocol", "7.4-0"),
-            ("LFConversion", "0"),
-            ("UseServerSidePrepare", "0"),
-        ],
-        name if name.contains("sqlite") => &[("StepAPI", "1"), ("NoCreat", "1"), ("NoWCHAR", "1")],
-        // With callbacks, version 3.2.6 writes a NULL in an array of parameters as 0 or ''.
-        name if name.contains("maodbc") => &[("CHARSET", "utf8mb4"), ("PCALLBACK", "0")],
-        // While it streams, it takes the server's error for the end of the rows.
-        name if name.contains("myodbc") => {
-            address.remove("NO_CACHE");
-            &[("CHARSET", "utf8mb4"), ("NO_CACHE", "0")]
-        }
-        _ => &[],
-    };
-    defaults.iter().for_each(|(key, value)| address.default_to(key, value));
+    type Attributes = &'static [(&'static str, &'static str)];
+    // Without the first, answers would be wrong. The second may be overruled.
+    let (needed, defaults): (Attributes, Attributes) =
+        match library.rsplit('/').next().unwrap_or_default().to_lowercase() {
+            // Leave values as they are, put no savepoint around each statement, and stream rows.
+            name if name.contains("psqlodbc") => (
+                &[("LFConversion", "0"), ("BoolsAsChar", "0"), ("Protocol", "7.4-0")],
+                &[("UseDeclareFetch", "1"), ("Fetch", "10000"), ("UseServerSidePrepare", "0")],
+            ),
+            name if name.contains("sqlite") => (&[("NoWCHAR", "1")], &[("StepAPI", "1"), ("NoCreat", "1")]),
+            // With callbacks, version 3.2.6 writes a NULL in an array of parameters as 0 or ''.
+            name if name.contains("maodbc") => (&[("CHARSET", "utf8mb4"), ("PCALLBACK", "0")], &[]),
+            // While it streams, it takes the server's error for the end of the rows.
+            name if name.contains("myodbc") => (&[("CHARSET", "utf8mb4"), ("NO_CACHE", "0")], &[]),
+            _ => (&[], &[]),
+        };
+    needed.iter().for_each(|(key, _)| address.remove(key));
+    defaults.iter().chain(needed).for_each(|(key, value)| address.default_to(key, value));
 }
 
 impl Profile {
@@ -69,6 +72,8 @@ impl Profile {
         let plain = |dialect| Self {
             dialect,
             printed: |_| Form::SAME,
+            prints_queries: false,
+            text_holds: true,
             sizes_hold: true,
             typed: true,
             numbers_dates: false,
@@ -94,10 +99,12 @@ impl Profile {
             stop: Stop::Kill("SELECT CONCAT('KILL QUERY ', CONNECTION_ID())"),
             ..plain(dialect)
         };
+        let untested = |dialect| Self { text_holds: false, ..plain(dialect) };
         match system.to_lowercase() {
             // The driver turns infinity into the year 9999, and reports 255 for text of any length.
             name if name.contains("postgres") => Self {
                 printed: |data_type| if is_plain(data_type) { Form::SAME } else { Form("CAST({0} AS text)") },
+                prints_queries: true,
                 sizes_hold: false,
                 ..plain(&postgres::TEXT)
             },
@@ -127,14 +134,15 @@ impl Profile {
                 ),
                 ..plain(&sqlite::SQLITE)
             },
-            name if name.contains("sql server") => plain(&vendors::SQL_SERVER),
-            name if name.contains("oracle") => plain(&vendors::ORACLE),
-            name if name.contains("snowflake") => plain(&vendors::SNOWFLAKE),
-            name if name.starts_with("db2") => plain(&vendors::DB2),
+            name if name.contains("sql server") => untested(&vendors::SQL_SERVER),
+            name if name.contains("oracle") => untested(&vendors::ORACLE),
+            name if name.contains("snowflake") => untested(&vendors::SNOWFLAKE),
+            name if name.starts_with("db2") => untested(&vendors::DB2),
             _ => Self {
                 sizes_hold: false,
                 typed: false,
-                ..plain(if quote == Some('`') { &vendors::STANDARD_BACKTICKS } else { &vendors::STANDARD })
+                stop: Stop::AtNextRows,
+                ..untested(if quote == Some('`') { &vendors::STANDARD_BACKTICKS } else { &vendors::STANDARD })
             },
         }
     }

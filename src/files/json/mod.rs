@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
@@ -116,15 +116,20 @@ impl Contents for JsonFiles {
         // The rows are counted by the first column if none is wanted.
         let read = if columns.is_empty() { (0..self.schema.fields().len()).take(1).collect() } else { columns.clone() };
         let schema = Arc::new(Schema::new(read.iter().map(|n| self.schema.field(*n).clone()).collect_vec()));
+        let as_read = Arc::new(Schema::new(schema.fields().iter().map(numbers::as_read).collect_vec()));
         let decode = move |block: &Block| {
-            let mut decoder = ReaderBuilder::new(Arc::clone(&schema)).with_coerce_primitive(true).build_decoder()?;
+            let mut decoder = ReaderBuilder::new(Arc::clone(&as_read)).with_coerce_primitive(true).build_decoder()?;
             let (mut rest, mut batches) = (&block.bytes[..], Vec::new());
             while !rest.is_empty() {
                 rest = &rest[decoder.decode(rest)?..];
                 batches.extend(decoder.flush()?);
             }
-            let batch: RecordBatch = arrow::compute::concat_batches(&schema, &batches)?;
-            batch.project(&(0..columns.len()).collect_vec())
+            let batch = arrow::compute::concat_batches(&as_read, &batches)?;
+            let own = batch.columns().iter().zip(schema.fields());
+            let own = own.map(|(values, field)| numbers::parsed(values, field.data_type())).try_collect()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            RecordBatch::try_new_with_options(Arc::clone(&schema), own, &options)?
+                .project(&(0..columns.len()).collect_vec())
         };
         Box::new(each_block(self.paths.clone(), move |block| decode(block).map_err(|error| error.to_string())))
     }

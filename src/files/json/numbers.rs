@@ -4,13 +4,19 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::{Array, ArrayData, ArrayRef, make_array};
 use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::error::ArrowError;
 use farjoin_connector::values::{NUMERIC, NUMERIC_SCALE};
 use itertools::Itertools;
 use serde_json::Value;
 
+use crate::semantics::cast::convert;
+
 /// A float keeps any number with fewer digits than this.
 const UNSAFE_DIGITS: usize = 16;
+/// So many tell all floats apart.
+const FLOAT_DIGITS: usize = 17;
 
 /// What a number's size says of its type.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +38,7 @@ impl Size {
     }
 }
 
-/// A number that does not read back from a float as it is written.
+/// A number that no program would write for a float.
 pub(super) struct Precise {
     pub at: usize,
     float: f64,
@@ -65,12 +71,17 @@ pub(super) fn precise(bytes: &[u8]) -> impl Iterator<Item = Precise> {
         let exponent = bytes[run.end..].iter().take_while(|byte| b"eE+-0123456789".contains(byte)).count();
         let written = std::str::from_utf8(&bytes[run.start..run.end + exponent]).ok()?;
         let (digits, places) = (&written[..run.len()], written[..run.len()].split_once('.')?.1);
-        let shortest = format!("{:e}", written.parse::<f64>().ok()?);
-        (!significant(digits).eq(significant(shortest.split('e').next()?))).then_some(Precise {
+        let (float, count) = (written.parse::<f64>().ok()?, significant(digits).count());
+        let is_spelled =
+            |own: String| own.split('e').next().is_some_and(|own| significant(digits).eq(significant(own)));
+        let is_float = count <= FLOAT_DIGITS
+            && (is_spelled(format!("{float:e}")) || is_spelled(format!("{float:.0$e}", count.saturating_sub(1))));
+        let power: i64 = written.get(run.len() + 1..).map_or(Ok(0), str::parse).ok()?;
+        (!is_float).then_some(Precise {
             at: run.start,
             // As the objects are parsed, which may be off in the last bit.
             float: serde_json::from_str(written).ok()?,
-            fits_decimal: exponent == 0 && i8::try_from(places.len()).is_ok_and(|places| places <= NUMERIC_SCALE),
+            fits_decimal: i64::try_from(places.len()).ok()?.saturating_sub(power) <= NUMERIC_SCALE.into(),
         })
     })
 }
@@ -137,4 +148,31 @@ impl Needs {
 /// In the order in which [`Needs::note`] looks them up.
 pub(super) fn by_value(precise: impl Iterator<Item = Precise>) -> Vec<Precise> {
     precise.sorted_by(|a, b| a.float.total_cmp(&b.float).then(a.fits_decimal.cmp(&b.fits_decimal))).collect()
+}
+
+/// The same column with text for its `numeric`s, of which Arrow's reader cannot parse all, such as `0E-8`.
+pub(super) fn as_read(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(member) => DataType::List(as_read(member)),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(as_read).collect()),
+        own if *own == NUMERIC => DataType::Utf8,
+        other => other.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(data_type))
+}
+
+/// Undoes [`as_read`].
+pub(super) fn parsed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    let members = match to {
+        _ if values.data_type() == to => return Ok(Arc::clone(values)),
+        DataType::List(member) => std::slice::from_ref(member),
+        DataType::Struct(members) => members,
+        _ => return convert(values, to),
+    };
+    let data = values.to_data();
+    let parse = |(own, member): (&ArrayData, &FieldRef)| {
+        parsed(&make_array(own.clone()), member.data_type()).map(|own| own.to_data())
+    };
+    let members = data.child_data().iter().zip(members).map(parse).try_collect()?;
+    Ok(make_array(data.into_builder().data_type(to.clone()).child_data(members).build()?))
 }

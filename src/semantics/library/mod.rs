@@ -26,7 +26,7 @@ pub(super) use aggregates::mend as mend_aggregate;
 pub(crate) use aggregates::{UNFILTERED_WINDOWS, is_extreme};
 pub(super) use choice::with_stock_coalesce;
 pub(crate) use moments::{AT_ZONE, ROUNDED};
-pub(super) use numbers::without_order;
+pub(super) use numbers::{keep_places, without_order};
 
 /// The functions that are added, and those that get PostgreSQL's name as well.
 pub(super) fn scalars() -> Vec<Arc<ScalarUDF>> {

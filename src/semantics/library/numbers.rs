@@ -10,7 +10,6 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, cast,
 };
-
 use farjoin_connector::values::NUMERIC;
 
 use crate::semantics::decimal::Digits;
@@ -45,6 +44,16 @@ pub(super) fn mend(call: &ScalarFunction, types: &[DataType], _: &Arc<str>) -> O
         }
         _ => return None,
     })
+}
+
+/// Where `floor(x)` is only compared, its places do no harm, and the optimizer can make a range of `x` of it.
+pub(in crate::semantics) fn keep_places(operand: &mut Expr) {
+    if let Expr::Cast(own) = operand
+        && matches!(own.field.data_type(), DataType::Decimal128(_, 0) | DataType::Decimal256(_, 0))
+        && matches!(&*own.expr, Expr::ScalarFunction(call) if call.name() == "floor")
+    {
+        *operand = std::mem::take(&mut own.expr);
+    }
 }
 
 /// To tell whether these keep an order, DataFusion asks for the range of their argument. It fails if that is a call,

@@ -21,8 +21,9 @@ use datafusion::optimizer::AnalyzerRule;
 
 use super::domain::{Domain, same_values};
 use super::member::three_valued;
-use super::scope::{has_subquery, is_by_extremes, is_lateral, is_plain, outer_columns, subquery_of};
+use super::scope::{has_loose_tie, has_subquery, is_by_extremes, is_lateral, is_plain, outer_columns, subquery_of};
 use crate::semantics::function::{Returns, function};
+use crate::semantics::guards::keep_case;
 use crate::semantics::library::mend_aggregate;
 use crate::semantics::once::Once;
 use crate::semantics::rebuild::{columns_of, project};
@@ -216,9 +217,14 @@ impl Flattener {
     }
 
     fn exists(&mut self, rows: Arc<LogicalPlan>, outer: &mut Outer) -> Result<Expr> {
-        let is_correlated = !outer_columns(&rows)?.is_empty();
+        let (is_correlated, is_loose) = (!outer_columns(&rows)?.is_empty(), has_loose_tie(&rows)?);
         let rows = LogicalPlanBuilder::from(rows);
-        let one = if is_correlated { rows.project([lit(1)])?.distinct()? } else { rows.limit(0, Some(1))? };
+        let one = match is_correlated {
+            // The optimizer makes a semi join of this.
+            true if is_loose => rows.project([lit(1)])?.distinct()?,
+            true => rows,
+            false => rows.limit(0, Some(1))?,
+        };
         let [rows] = self.totals(one.build()?, [count(lit(1))], outer)?;
         Ok(rows.gt(lit(0_i64)).is_true())
     }
@@ -245,8 +251,11 @@ impl Flattener {
         let totals = [least?, greatest?, count(value), count(lit(1))];
         let [least, greatest, values, all] = self.totals(Arc::unwrap_or_clone(rows), totals, outer)?;
         let found = binary_expr(subject.clone(), op, least).or(binary_expr(subject.clone(), op, greatest));
-        let is_unknown = all.clone().gt(values).or(subject.is_null().and(all.gt(lit(0_i64))));
-        when(found, lit(true)).when(is_unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(false))
+        let answer = when(all.clone().gt(lit(0_i64)).is_not_true(), lit(false))
+            .when(found, lit(true))
+            .when(all.gt(values).or(subject.is_null()), lit(ScalarValue::Boolean(None)))
+            .otherwise(lit(false))?;
+        keep_case(answer, outer.rows.schema())
     }
 
     fn any(&mut self, subject: Expr, op: Operator, rows: Arc<LogicalPlan>, outer: &mut Outer) -> Result<Expr> {

@@ -79,6 +79,15 @@ fn stop_if(is_found: bool) -> TreeNodeRecursion {
     if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue }
 }
 
+/// Whether it compares with an enclosing query by more than equality, so that many of its rows could meet each of those.
+pub(super) fn has_loose_tie(plan: &LogicalPlan) -> Result<bool> {
+    let is_loose =
+        |tie: &Expr| tie.contains_outer() && !matches!(tie, Expr::BinaryExpr(test) if test.op == Operator::Eq);
+    plan.exists(|node| {
+        Ok(matches!(node, LogicalPlan::Filter(own) if split_conjunction(&own.predicate).into_iter().any(is_loose)))
+    })
+}
+
 pub(super) fn has_subquery(node: &LogicalPlan) -> Result<bool> {
     Ok(node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? == TreeNodeRecursion::Stop)
 }
@@ -86,22 +95,25 @@ pub(super) fn has_subquery(node: &LogicalPlan) -> Result<bool> {
 /// Whether the subquery's least and greatest values decide it, as they do `x > ALL (…)`. DataFusion compares all pairs.
 pub(super) fn is_by_extremes(set: &SetComparison) -> bool {
     let own = set.subquery.subquery.schema().field(0).data_type();
-    let is_member =
-        matches!((set.op, set.quantifier), (Operator::Eq, SetQuantifier::Any) | (Operator::NotEq, SetQuantifier::All));
-    !is_member && (own.is_numeric() || own.is_string() || own.is_temporal()) && *own != INTERVAL
+    let is_ordered = matches!(set.op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq)
+        || matches!(
+            (set.op, set.quantifier),
+            (Operator::NotEq, SetQuantifier::Any) | (Operator::Eq, SetQuantifier::All)
+        );
+    is_ordered && (own.is_numeric() || own.is_string() || own.is_temporal()) && *own != INTERVAL
 }
 
 /// Whether DataFusion answers this subquery rightly where it stands in this node. Its only tie to the outer
 /// query must be in its WHERE; and that of a scalar one must be equalities of columns, below a total.
 pub(super) fn is_plain(expr: &Expr, node: &LogicalPlan) -> Result<bool> {
     let Some(Subquery { subquery, outer_ref_columns, .. }) = subquery_of(expr) else { return Ok(true) };
-    if matches!(expr, Expr::SetComparison(set) if is_by_extremes(set)) {
-        return Ok(false);
-    }
     let is_scalar = matches!(expr, Expr::ScalarSubquery(_));
     let is_in_place =
         matches!(node, LogicalPlan::Filter(_)) || (is_scalar && matches!(node, LogicalPlan::Projection(_)));
     if outer_columns(subquery)?.is_empty() {
+        if matches!(expr, Expr::SetComparison(set) if is_by_extremes(set)) {
+            return Ok(false);
+        }
         // DataFusion takes it for correlated if it has a LATERAL table.
         return Ok(is_in_place || (is_scalar && outer_ref_columns.is_empty()));
     }

@@ -79,7 +79,13 @@ const CATALOG: DriverCatalog = DriverCatalog {
     row_count: None,
     indexed_columns: None,
     begin: &[],
-    compares: |column| standard_compares(column).within(Domain::Ascii),
+    compares: |column| {
+        standard_compares(column).within(if column.data_type.is_numeric() {
+            Domain::ShortNumbers
+        } else {
+            Domain::Ascii
+        })
+    },
     unpadded: Form("{fn RTRIM({0})}"),
 };
 

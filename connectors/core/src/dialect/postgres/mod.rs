@@ -90,8 +90,11 @@ const fn dialect(catalog: &'static catalog::PostgresCatalog) -> Dialect {
 
 /// For a connection that receives values in binary.
 pub static BINARY: Dialect = dialect(&catalog::PostgresCatalog { transfer: types::Transfer::Binary });
-/// For a connection that receives values as text.
-pub static TEXT: Dialect = dialect(&catalog::PostgresCatalog { transfer: types::Transfer::Text });
+/// For a connection that receives values as text, and whose encoding its user may have set.
+pub static TEXT: Dialect = Dialect {
+    on_connect: &["SET client_encoding = 'UTF8'"],
+    ..dialect(&catalog::PostgresCatalog { transfer: types::Transfer::Text })
+};
 
 /// Gives a value the PostgreSQL type that stands for an Arrow type.
 pub fn cast(data_type: &DataType) -> Option<Form> {
