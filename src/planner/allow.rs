@@ -241,8 +241,7 @@ impl<'a> Allow<'a> {
     fn bound(&self, column: &local::Expr, operator: Operator, value: &ArrayRef, usage: Use) -> Option<Verdict> {
         let target = KeyTarget::new(self, column).ok().filter(KeyTarget::keeps_order)?;
         let (value, term) = (target.narrow(value).ok()?.filter(|value| value.null_count() == 0)?, &target.term);
-        let domain = if term.compares.domain == Domain::Ascii { Domain::Ascii } else { Domain::Any };
-        if self.dialect.fit(&value, 0, &domain) != Fit::Sendable {
+        if self.dialect.fit(&value, 0, &term.compares.domain.of_bounds()) != Fit::Sendable {
             return Some(Err(KeptLocal::Constant));
         }
         let exact = term.exact().map(|exact| exact.binary(operator, Expr::Constant(Arc::clone(&value))));

@@ -12,7 +12,7 @@ use datafusion::common::utils::normalize_float_zero;
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::{self as local, Accumulator};
 use farjoin_connector::query::{Expr, Form, Operator, Set};
-use farjoin_connector::{Compares, Dialect, Domain, Fit, Lookup, Precision};
+use farjoin_connector::{Compares, Dialect, Fit, Lookup, Precision};
 
 use super::allow::{Allow, KeptLocal, differs};
 use super::remote_scan::RemoteScan;
@@ -83,7 +83,7 @@ impl KeyTarget {
     pub fn bytewise(&self) -> Option<Self> {
         let column =
             self.term.compares.exact.filter(|_| self.unsure.is_none() && self.precision() == Precision::Superset)?;
-        let domain = if self.term.compares.domain == Domain::Ascii { Domain::Ascii } else { Domain::Any };
+        let domain = self.term.compares.domain.of_bounds();
         let term = Term { compares: Compares { domain, ..self.term.compares.clone() }, ..self.term.clone() };
         Some(Self { term, lookup: Lookup { column, ..Lookup::EXACT }, ..self.clone() })
     }

@@ -178,3 +178,13 @@ pub enum Domain {
     Uuid,
     Labels(Arc<[String]>),
 }
+
+impl Domain {
+    /// The constants that may be sent as the end of a range, which need be no value of the column.
+    pub fn of_bounds(&self) -> Self {
+        match self {
+            Self::Ascii | Self::ShortNumbers => self.clone(),
+            Self::Any | Self::Unpadded | Self::Uuid | Self::Labels(_) => Self::Any,
+        }
+    }
+}

@@ -231,9 +231,9 @@ impl Connection for OdbcConnection {
     async fn tables(&mut self, schema: &str) -> Result<Vec<TableEntry>> {
         let schema = schema.to_owned();
         let rows = self.run(move |session| {
-            let catalog = session.connection.lock().current_catalog().unwrap_or_default();
-            // It is cut short if the driver does not tell its length beforehand.
-            let catalog = catalog.split_once('\0').map_or(catalog.clone(), |(start, _)| format!("{start}%"));
+            // Its name is cut short if the driver does not tell the length beforehand.
+            let catalog = session.connection.lock().current_catalog().ok().filter(|name| !name.contains('\0'));
+            let catalog = catalog.unwrap_or_default();
             session.with_statement(|statement| {
                 text_rows(statement.tables_cursor(&catalog, &schema, "%", "TABLE,VIEW").map_err(failure)?)
             })

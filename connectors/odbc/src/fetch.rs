@@ -31,8 +31,12 @@ fn lossless(reported: odbc_api::DataType, data_type: &DataType, profile: &Profil
     }
 }
 
+/// A driver that was built for another manager sends UTF-32, in which every second unit is next to nothing.
 fn narrowed(units: &[u16], field: &Field) -> Result<String> {
-    String::from_utf16(units).map_err(|_| Error::value(field.name(), "holds text that is not valid UTF-16"))
+    let (pairs, rest) = units.as_chunks();
+    let is_wider = rest.is_empty() && pairs.iter().all(|[_, high]| *high <= 1) && !pairs.is_empty();
+    let text = String::from_utf16(units).ok().filter(|_| !is_wider);
+    text.ok_or_else(|| Error::value(field.name(), "holds wide text, which the driver did not send as UTF-16"))
 }
 
 /// The buffer for a column, if its values are bounded.
@@ -208,4 +212,16 @@ fn by_value(mut cursor: impl Cursor, schema: SchemaRef, profile: &Profile, sende
         builder.end_rows(1)?.map_or(Ok(()), |batch| sender.send(batch))?;
     }
     builder.flush()?.map_or(Ok(()), |batch| sender.send(batch))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_text_is_read_only_as_utf_16() {
+        let read = |units: &[u16]| narrowed(units, &Field::new("c", DataType::Utf8, true)).ok();
+        assert_eq!(read(&"Zoë 日🙂".encode_utf16().collect::<Vec<_>>()).as_deref(), Some("Zoë 日🙂"));
+        assert_eq!([read(&[]), read(&[0x61, 0, 0xf642, 1]), read(&[0xd83d])], [Some(String::new()), None, None]);
+    }
 }

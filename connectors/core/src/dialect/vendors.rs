@@ -1,4 +1,4 @@
-//! Dialects that are written from their vendors' documentation and have met no live server, and
+//! Dialects that are written from their vendors' documentation and are tested against no live server, and
 //! the cautious one for any other driver. They send only what is plainly safe: text is never more
 //! than a positive superset, and nothing is computed but counts, sums, minima and maxima.
 
@@ -305,6 +305,15 @@ mod tests {
             ..from_table()
         });
         assert!(sql.contains(r#"WHERE ("k" IN (1, 2,"#) && sql.ends_with(r#"999, 1000) OR "k" IN (1001))"#), "{sql}");
+    }
+
+    #[test]
+    fn an_unknown_source_gets_no_number_that_it_might_round() {
+        let digits = ["15", "-150000000000000000000001"].map(arrow::datatypes::i256::from_string);
+        let numbers = arrow::array::Decimal256Array::from(digits.to_vec());
+        let column = Column::new(crate::values::NUMERIC, Compares::LOCALLY_ONLY);
+        let domain = (CATALOG.compares)(&column).domain.of_bounds();
+        assert_eq!([0, 1].map(|row| STANDARD.fit(&numbers, row, &domain)), [Fit::Sendable, Fit::Unwritable]);
     }
 
     #[test]
