@@ -88,18 +88,35 @@ fn a_drivers_message_shows_no_password() {
     assert!(!format!("{error} {error:?}").contains("hunter2") && !error.is_transient(), "{error}");
 }
 
-#[test]
-fn a_driver_with_only_wide_calls_gets_text_whole() {
+/// A client of this MariaDB source, through a driver that has only wide calls and takes it for another system.
+fn disguised(source: &Source, system: &str) -> Client {
     let folder = tempfile::tempdir().unwrap();
     let driver = folder.path().join("libmaodbc-wide.so");
     let real = format!("-DDRIVER=\"/usr/lib/{}-linux-gnu/odbc/libmaodbc.so\"", std::env::consts::ARCH);
     let mut compiler = std::process::Command::new("cc");
-    compiler.args(["-shared", "-fPIC", &real, "-xc", "-", "-ldl", "-o"]).arg(&driver);
-    output(&mut compiler, include_str!("drivers/wide_only.c")).unwrap();
+    compiler.args(["-shared", "-fPIC", &real, &format!("-DSYSTEM=\"{system}\""), "-xc", "-", "-ldl", "-o"]);
+    output(compiler.arg(&driver), include_str!("drivers/wide_only.c")).unwrap();
+    let address = source.address().replace("{MariaDB Unicode}", &driver.display().to_string());
+    Client::new(&format!("ATTACH '{address}' AS src (READ_WRITE, MAX_CONNECTIONS 1)"))
+}
+
+#[test]
+fn untested_drivers_are_asked_for_wide_text_and_whole_floats() {
+    let source = Source::new(
+        Kind::MariaDb,
+        "CREATE TABLE t (n int, s varchar(9), x double); INSERT INTO t VALUES (1, 'é大🙂', 0.1e0 + 0.2e0), (2, NULL, NULL)",
+    );
+    let rows = "1|é大🙂|0.30000000000000004; 2|NULL|NULL";
+    let sent = disguised(&source, "Other").check("SELECT t.* FROM (VALUES (1), (2)) v(n) JOIN src.t USING (n)", rows);
+    assert!(sent.sql().contains("`n` IN (1, 2)"), "{}", sent.sql());
+    disguised(&source, "DB2").check("FROM remote_query('src', 'SELECT * FROM t')", rows);
+}
+
+#[test]
+fn a_driver_with_only_wide_calls_gets_text_whole() {
     let source =
         Source::new(Kind::MariaDb, "CREATE TABLE t (\"名\" varchar(9)); INSERT INTO t VALUES ('é'), ('大'), ('e')");
-    let address = source.address().replace("{MariaDB Unicode}", &driver.display().to_string());
-    let client = Client::new(&format!("ATTACH '{address}' AS src (READ_WRITE)"));
+    let client = disguised(&source, "MariaDB");
     client.check("SELECT count(*) FROM src.t WHERE 名 IN ('é', '大')", "2");
     client.check("SELECT größe FROM remote_query('src', 'SELECT CHAR_LENGTH(''大é'') AS größe')", "2");
     client.check("CREATE OR REPLACE TABLE src.ü AS SELECT 'ß' AS ö; SELECT ö FROM src.ü", "ß");

@@ -1,8 +1,6 @@
 //! Passes SQL and names to a driver. Where it has only the wide calls, the manager would take each byte of
 //! UTF-8 for a character, so those calls are made here.
 
-use std::ffi::CString;
-
 use odbc_api::handles::{AsStatementRef, SqlResult, Statement, StatementImpl, StatementRef};
 use odbc_api::{CursorImpl, Error, Preallocated, Prepared, sys};
 
@@ -46,9 +44,15 @@ fn call_wide(call: WideCall, function: &'static str, statement: &StatementRef, s
 }
 
 impl Calls {
+    #[cfg(not(unix))]
+    pub fn of(_: &str) -> Self {
+        Self::Narrow
+    }
+
     /// Those of a driver that is loaded.
+    #[cfg(unix)]
     pub fn of(library: &str) -> Self {
-        let Ok(path) = CString::new(library) else { return Self::Narrow };
+        let Ok(path) = std::ffi::CString::new(library) else { return Self::Narrow };
         // SAFETY: the names end in NUL, and nothing is loaded or called.
         unsafe {
             let driver = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
