@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder, Decimal256Builder,
-    Float32Builder, Float64Builder, Int16Builder, Int32Builder, Int64Builder, IntervalMonthDayNanoBuilder, ListArray,
-    NullBufferBuilder, StringArray, Time64MicrosecondBuilder, TimestampMicrosecondBuilder,
+    Array, ArrayBuilder, ArrayRef, ArrowPrimitiveType, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder,
+    Decimal256Builder, Float32Builder, Float64Builder, Int16Builder, Int32Builder, Int64Builder,
+    IntervalMonthDayNanoBuilder, ListArray, NullBufferBuilder, PrimitiveBuilder, StringArray, Time64MicrosecondBuilder,
+    TimestampMicrosecondBuilder,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalMonthDayNano, i256};
@@ -146,6 +147,24 @@ impl Decoder {
             })),
             _ => return None,
         })
+    }
+
+    /// Makes just enough room for the first values of a batch. Growing by steps would copy them.
+    pub fn expect(&mut self, rows: usize) {
+        fn sized<T: ArrowPrimitiveType>(values: &mut PrimitiveBuilder<T>, rows: usize) {
+            if values.is_empty() {
+                *values = PrimitiveBuilder::with_capacity(rows).with_data_type(values.finish().data_type().clone());
+            }
+        }
+        match self {
+            Self::Int32(values) => sized(values, rows),
+            Self::Int64(values) => sized(values, rows),
+            Self::Float64(values) => sized(values, rows),
+            Self::Decimal128(values, ..) => sized(values, rows),
+            Self::Date(values) => sized(values, rows),
+            Self::Timestamp(values) => sized(values, rows),
+            _ => {}
+        }
     }
 
     #[inline]

@@ -109,6 +109,9 @@ pub(crate) fn read(input: &mut Input<'_>, decoders: &mut [Decoder], schema: &Sch
     let count = input.value().and_then(|count| exactly(count.unwrap_or_default())).ok();
     let rows = count.and_then(|count| usize::try_from(i64::from_be_bytes(count)).ok());
     let rows = rows.ok_or_else(|| Error::refused("its packed rows lack their count"))?;
+    // Every value takes a byte at least.
+    let most = input.0.len() / decoders.len().max(1);
+    decoders.iter_mut().for_each(|decoder| decoder.expect(rows.min(most)));
     for group in groups(schema) {
         let (Group::One(first) | Group::Pair(first, _)) = group;
         let field = schema.field(first);
@@ -129,21 +132,35 @@ pub(crate) fn read(input: &mut Input<'_>, decoders: &mut [Decoder], schema: &Sch
     Ok(rows)
 }
 
-fn unpack_pairs(bytes: &[u8], rows: usize, mut decoders: [&mut Decoder; 2]) -> Result<(), Malformed> {
-    let mut input = Input(bytes);
-    for _ in 0..rows {
-        let both = i64::from_be_bytes(exactly(input.take(8)?)?);
-        if both == i64::MIN {
-            for decoder in &mut decoders {
+fn unpack_pairs(bytes: &[u8], rows: usize, decoders: [&mut Decoder; 2]) -> Result<(), Malformed> {
+    /// So many are decoded at once, in a loop that has no branch, unless one is the escape.
+    const RUN: usize = 256;
+    // A negative second integer has flipped the first one's bits.
+    let halves = |&[a, b, c, d, e, f, g, h]: &[u8; 8]| {
+        let second = i32::from_be_bytes([e, f, g, h]);
+        (i32::from_be_bytes([a, b, c, d]) ^ (second >> 31), second)
+    };
+    let [Decoder::Int32(firsts), Decoder::Int32(seconds)] = decoders else { return Err(Malformed::SHORT) };
+    let (mut input, mut left, mut first, mut second) = (Input(bytes), rows, [0; RUN], [0; RUN]);
+    while left > 0 {
+        let pairs = input.0.as_chunks::<8>().0.iter().take(left.min(RUN));
+        let plain = pairs.take_while(|pair| i64::from_be_bytes(**pair) != i64::MIN).count();
+        if plain == 0 {
+            input.take(8)?;
+            for values in [&mut *firsts, &mut *seconds] {
                 let is_there = input.take(1)? == [1];
-                decoder.push(is_there.then(|| input.take(4)).transpose()?)?;
+                values.append_option(is_there.then(|| input.i32()).transpose()?);
             }
         } else {
-            // A negative second integer has flipped the first one's bits.
-            let second = both << 32 >> 32;
-            decoders[0].push(Some(&(both ^ second).to_be_bytes()[..4]))?;
-            decoders[1].push(Some(&second.to_be_bytes()[4..]))?;
+            for (pair, (first, second)) in
+                input.take(8 * plain)?.as_chunks().0.iter().zip(first.iter_mut().zip(&mut second))
+            {
+                (*first, *second) = halves(pair);
+            }
+            firsts.append_slice(&first[..plain]);
+            seconds.append_slice(&second[..plain]);
         }
+        left -= plain.max(1);
     }
     if input.0.is_empty() { Ok(()) } else { Err(Malformed::SHORT) }
 }
@@ -184,4 +201,39 @@ fn unpack(
         }
     }
     if input.0.is_empty() { Ok(()) } else { Err(Malformed::SHORT) }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::AsArray;
+    use arrow::datatypes::Int32Type;
+
+    use super::*;
+
+    #[test]
+    fn pairs_keep_their_signs_and_nulls() -> Result<(), Malformed> {
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut value = || match random.u16(..600) {
+            0 => None,
+            n => Some([i32::MIN, -1, 0, i32::MAX, random.i32(..)][usize::from(n).min(4)]),
+        };
+        let mut pairs: Vec<_> = (0..3000).map(|_| [value(), value()]).collect();
+        pairs.extend([[Some(i32::MIN), Some(0)], [Some(i32::MAX), Some(-1)], [None, None]]);
+        let mut bytes = Vec::new();
+        for pair in &pairs {
+            let both = pair[0].zip(pair[1]).map_or(i64::MIN, |(a, b)| i64::from(a) << 32 ^ i64::from(b));
+            bytes.extend(both.to_be_bytes());
+            for own in pair.iter().filter(|_| both == i64::MIN) {
+                bytes.push(own.is_some().into());
+                bytes.extend(own.iter().flat_map(|own| own.to_be_bytes()));
+            }
+        }
+        let mut decoders = [(); 2].map(|()| Decoder::Int32(Default::default()));
+        unpack_pairs(&bytes, pairs.len(), decoders.each_mut())?;
+        for (n, decoder) in decoders.iter_mut().enumerate() {
+            assert!(decoder.finish()?.as_primitive::<Int32Type>().iter().eq(pairs.iter().map(|pair| pair[n])));
+        }
+        assert!(unpack_pairs(&bytes[1..], pairs.len(), decoders.each_mut()).is_err());
+        Ok(())
+    }
 }
