@@ -26,6 +26,8 @@ use crate::Error;
 /// A row group is ended at this size or at this many rows, which bounds the writer's memory.
 const GROUP_BYTES: usize = 8 << 20;
 const GROUP_ROWS: usize = 1 << 18;
+/// Each column of each group has a record that is held until the end, so the groups of a wide table are larger.
+const LEAST_COLUMN_BYTES: usize = 32 << 10;
 /// Each group's columns try a dictionary anew, until it is this large.
 const DICTIONARY_BYTES: usize = 128 << 10;
 /// The most of all columns' dictionaries together, and of the values in their open pages.
@@ -121,9 +123,8 @@ impl ParquetWriter {
                 outcome.and(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             })
         })?;
-        if self.rows >= GROUP_ROWS
-            || self.columns.iter().map(ArrowColumnWriter::memory_size).sum::<usize>() >= GROUP_BYTES
-        {
+        let bytes: usize = self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+        if self.rows >= GROUP_ROWS || bytes >= GROUP_BYTES.max(self.columns.len() * LEAST_COLUMN_BYTES) {
             self.end_group()?;
         }
         Ok(())
