@@ -73,12 +73,14 @@ impl Numbers {
             *number = known.get(usize::from(*code)).copied().unwrap_or(UNSEEN);
             any |= *number;
         }
-        for (number, code) in numbers.iter_mut().zip(codes).take(if any == UNSEEN { usize::MAX } else { 0 }) {
-            let code = usize::from(*code);
-            if known[code] == UNSEEN {
-                self.of_texts(&entries.as_string().slice(code, 1), &mut known[code..=code])?;
+        if any == UNSEEN {
+            for (number, code) in numbers.iter_mut().zip(codes) {
+                let code = usize::from(*code);
+                if known[code] == UNSEEN {
+                    self.of_texts(&entries.as_string().slice(code, 1), &mut known[code..=code])?;
+                }
+                *number = known[code];
             }
-            *number = known[code];
         }
         self.entries = Some((entries, known));
         Some(())

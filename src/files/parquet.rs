@@ -100,7 +100,9 @@ impl ParquetWriter {
     }
 
     fn encode(&mut self) -> Result<(), Failure> {
-        if self.rows == 0 {
+        if self.gathered.is_empty() {
+            return Ok(());
+        } else if self.rows == 0 {
             self.columns = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
         }
         let mut leaves = self.columns.iter().map(|_| Vec::new()).collect_vec();

@@ -103,10 +103,9 @@ pub(super) fn resolve_order(query: &mut Query) {
     };
     for (n, OrderByExpr { expr: key, .. }) in keys.iter_mut().enumerate() {
         // Under DISTINCT, DataFusion does not find a cast among the output columns, but it knows their positions.
-        let mut written = select.projection.iter().map_while(value_of);
-        if let Some(position) = written.position(|value| value == key)
-            && matches!(select.distinct, Some(Distinct::Distinct))
+        if matches!(select.distinct, Some(Distinct::Distinct))
             && !matches!(key, Expr::Identifier(_) | Expr::Value(_))
+            && let Some(position) = select.projection.iter().map_while(value_of).position(|value| value == key)
         {
             *key = Expr::value(Value::Number((position + 1).to_string(), false));
         }
